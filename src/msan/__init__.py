@@ -1,0 +1,32 @@
+"""Sharpen satellite and aerial imagery 2-4x, learning from the imagery itself."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from msan.errors import MsanError
+    from msan.evaluation import evaluate
+    from msan.inference import upscale
+    from msan.inspection import info
+    from msan.model import load_model
+    from msan.sample import demo
+    from msan.training import train
+
+__all__ = ["MsanError", "demo", "evaluate", "info", "load_model", "train", "upscale"]
+
+_HOMES = {
+    "MsanError": "errors",
+    "demo": "sample",
+    "evaluate": "evaluation",
+    "info": "inspection",
+    "load_model": "model",
+    "train": "training",
+    "upscale": "inference",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `msan --help` does not wait for PyTorch."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'msan' has no attribute {name!r}")
+    return getattr(import_module(f"msan.{_HOMES[name]}"), name)

@@ -1,0 +1,45 @@
+"""The one exception that stands for a user's mistake or a bad input."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pydantic import ValidationError
+
+
+class MsanError(Exception):
+    """Its message names the cause and the remedy, and is all that the command shows."""
+
+
+class Failures:
+    """Among several sources, each failure is reported as it happens and the rest go on."""
+
+    def __init__(self, sources: int) -> None:
+        self._sources, self.count = sources, 0
+
+    def add(self, error: MsanError) -> None:
+        if self._sources == 1:
+            raise error
+        self.count += 1
+        logging.getLogger("msan").error("%s", error)
+
+    @contextmanager
+    def caught(self) -> Iterator[None]:
+        try:
+            yield
+        except MsanError as error:
+            self.add(error)
+
+
+@contextmanager
+def validating(subject: str) -> Iterator[None]:
+    """Turn a failed validation into one message that names each offending key."""
+    try:
+        yield
+    except ValidationError as error:
+        faults = []
+        for fault in error.errors():
+            key = ".".join(str(part) for part in fault["loc"] if part != "[key]")
+            reason = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"]
+            faults.append(f"{key}: {reason}" if key else reason)
+        raise MsanError(f"{subject}: {'; '.join(faults)}.") from error
