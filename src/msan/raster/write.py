@@ -1,0 +1,261 @@
+"""Write a raster tile by tile. It gets its name only once it is complete."""
+
+import math
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import rasterio
+import rasterio.shutil
+from rasterio.enums import ColorInterp
+from rasterio.errors import RasterioIOError
+from rasterio.io import DatasetWriter
+
+from msan.errors import MsanError
+from msan.files import staged
+from msan.raster.bands import Band, Tags
+from msan.raster.file import Pixels
+from msan.raster.gdal import explaining, strictly
+from msan.raster.grid import Box, Grid
+
+BLOCK = 256
+DRIVERS = {
+    ".tif": "GTiff",
+    ".tiff": "GTiff",
+    ".gtif": "GTiff",
+    ".png": "PNG",
+    ".jpg": "JPEG",
+    ".jpeg": "JPEG",
+}
+SIDECARS = (".aux.xml", ".ovr", ".msk")
+RGB = [ColorInterp.red, ColorInterp.green, ColorInterp.blue]
+
+# Enlarged imagery is smooth, but rarely compresses below this share of its size.
+BEST_COMPRESSION = 0.25
+EMPTY_COMPRESSION = 0.001
+
+
+@dataclass(frozen=True)
+class Output:
+    """A raster to be written."""
+
+    path: Path
+    grid: Grid
+    bands: list[Band]
+    tags: Tags
+    cog: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def dtype(self) -> np.dtype:
+        return np.result_type(*{band.dtype for band in self.bands})
+
+    @property
+    def size(self) -> int:
+        """In bytes, before compression."""
+        return self.grid.box.area * len(self.bands) * self.dtype.itemsize
+
+    @property
+    def driver(self) -> str:
+        return "COG" if self.cog else DRIVERS[self.path.suffix.lower()]
+
+    @cached_property
+    def nodata(self) -> float | None:
+        """A GeoTIFF has one nodata value and one mask. Bands that differ in either need a value to spare."""
+        declared = {str(band.nodata): band.nodata for band in self.bands if band.nodata is not None}  # NaN != NaN
+        if len(declared) == 1 and all(band.nodata is not None or band.role == "imagery" for band in self.bands):
+            return next(iter(declared.values()))
+        if not declared and self._share_a_mask:
+            return None
+        if self.dtype.kind == "f":
+            return math.nan
+        return np.iinfo(self.dtype).max if self.dtype.kind == "u" else np.iinfo(self.dtype).min
+
+    @property
+    def has_mask(self) -> bool:
+        return self._share_a_mask and self.bands[0].mask is not None and not self._ends_in_alpha
+
+    @property
+    def _share_a_mask(self) -> bool:
+        return len({band.mask for band in self.bands}) == 1
+
+    @property
+    def _ends_in_alpha(self) -> bool:
+        """In the one way that GDAL honours."""
+        return self.bands[-1].role == "alpha" and len(self.bands) in (2, 4) and self.dtype in ("uint8", "uint16")
+
+    def __post_init__(self) -> None:
+        """Refuse a format that cannot hold the data."""
+        if (driver := DRIVERS.get(self.path.suffix.lower())) is None or (self.cog and driver != "GTiff"):
+            raise MsanError(f"Cannot write {self.path}: name it .tif{'' if self.cog else ', .png or .jpg'}.")
+        plain = len(self.bands) in (1, 3)
+        if driver == "PNG" and not (self.dtype in ("uint8", "uint16") and (plain or self._ends_in_alpha)):
+            holds = "one or three unsigned bands of 8 or 16 bits, and alpha"
+        elif driver == "JPEG" and not (self.dtype == "uint8" and plain and self.nodata is None):
+            holds = "one or three 8-bit bands without a nodata value"
+        else:
+            return
+        raise MsanError(
+            f"{driver} holds {holds}, and this is {len(self.bands)} bands of {self.dtype}. "
+            "Name the output .tif, or choose --bands."
+        )
+
+    def check_options(self) -> None:
+        """GDAL only warns of a creation option that it does not know, and writes something else."""
+        if self.options:
+            with TemporaryDirectory() as folder, strictly("Bad --co"):
+                trial = replace(self, path=Path(folder, self.path.name), grid=Grid(1, 1, None, None))
+                with trial.writing("Check --co against GDAL's page for the format."):
+                    pass
+
+    def check_space(self, valid_share: float) -> None:
+        folder = next(parent for parent in self.path.absolute().parents if parent.exists())
+        needed = (
+            self.size * max(valid_share * BEST_COMPRESSION, EMPTY_COMPRESSION) * (1 if self.driver == "GTiff" else 2)
+        )
+        if needed > (free := shutil.disk_usage(folder).free):
+            raise MsanError(
+                f"{self.path} needs at least {needed / 1e9:.3g} GB, and its disk has {free / 1e9:.3g} GB free. "
+                "Write it elsewhere, or take a part with --bounds or --bands."
+            )
+
+    def encode(self, pixels: Pixels) -> np.ndarray:
+        """Values as they are stored: rounded, within the type's range, and nodata exactly where invalid."""
+        values, valid = pixels
+        stored = values
+        if values.dtype.kind == "f":
+            limits = np.finfo(self.dtype) if self.dtype.kind == "f" else np.iinfo(self.dtype)
+            highest = np.nextafter(float(limits.max), 0) if self.dtype.itemsize == 8 else limits.max
+            stored = values.clip(limits.min, highest)
+            if self.dtype.kind != "f":
+                stored.round(out=stored)
+        stored = stored.astype(self.dtype)
+        if self.nodata is not None and (hits := stored == self.nodata).any():
+            below, above = _neighbours(self.nodata, self.dtype)
+            stored[hits] = np.where(values[hits] < self.nodata, below, above)
+        if not valid.all():
+            stored[~valid] = self.nodata if self.nodata is not None else math.nan if self.dtype.kind == "f" else 0
+        return stored
+
+    @contextmanager
+    def writing(self, remedy: str = "Is the disk full?") -> Iterator["Writer"]:
+        with (
+            staged(self.path, SIDECARS) as draft,
+            explaining(f"Cannot write {self.path.name}", remedy),
+        ):
+            # Other drivers would hold the whole raster in memory, so they copy from a tiled file.
+            tiled = draft if self.driver == "GTiff" else draft.parent.with_name("tiled.tif")
+            with rasterio.open(tiled, "w", **self._profile()) as dataset:
+                self._describe(dataset)
+                yield (writer := Writer(dataset))
+            self._verify(tiled)
+            if writer.wrote_nan and self.nodata is None:
+                # Declared any sooner, it would be what GDAL puts in blocks of zeros.
+                with rasterio.open(tiled, "r+") as dataset:
+                    dataset.nodata = math.nan
+            if tiled != draft:
+                rasterio.shutil.copy(tiled, draft, driver=self.driver, **self._copy_options())
+            if self.cog:
+                self._verify(draft)
+
+    def _profile(self) -> dict[str, Any]:
+        options = {
+            "tiled": True,
+            "blockxsize": BLOCK,
+            "blockysize": BLOCK,
+            "interleave": "band",
+            "compress": "deflate",
+            "zlevel": 1,
+            "predictor": 3 if self.dtype.kind == "f" else 2,
+            "bigtiff": "if_safer",  # the default never triggers with compression
+            "num_threads": "all_cpus",
+            # Left to itself, GDAL makes the fourth of four bands alpha.
+            "photometric": "rgb" if [band.colour for band in self.bands[:3]] == RGB else "minisblack",
+        }
+        if self.driver == "GTiff":
+            options |= self._given_options
+            if str(options["compress"]).lower() not in ("deflate", "lzw", "zstd"):
+                del options["predictor"]
+        shape = {"driver": "GTiff", "count": len(self.bands), "dtype": self.dtype, "nodata": self.nodata}
+        return options | shape | self.grid.profile
+
+    def _copy_options(self) -> dict[str, Any]:
+        cog = {
+            "compress": "deflate",
+            "level": 1,
+            "predictor": "yes",
+            "bigtiff": "if_safer",
+            "num_threads": "all_cpus",
+        }
+        cog["overview_resampling"] = "nearest" if any(band.role == "classes" for band in self.bands) else "average"
+        by_driver: dict[str, dict[str, Any]] = {"COG": cog, "JPEG": {"quality": 95}, "PNG": {}}
+        return by_driver[self.driver] | self._given_options
+
+    @property
+    def _given_options(self) -> dict[str, Any]:
+        return {name.lower(): value for name, value in self.options.items()}
+
+    def _describe(self, dataset: DatasetWriter) -> None:
+        dataset.colorinterp = [band.colour for band in self.bands]
+        dataset.descriptions = [band.description for band in self.bands]
+        dataset.scales = [band.scale for band in self.bands]
+        dataset.offsets = [band.offset for band in self.bands]
+        dataset.units = [band.unit for band in self.bands]
+        for index, by_namespace in enumerate([self.tags, *(band.tags for band in self.bands)]):
+            for namespace, tags in by_namespace.items():
+                # GDAL ignores the case of keys, and two lower-case ones are arguments of this call.
+                tags = {key.upper() if key in ("bidx", "ns") else key: value for key, value in tags.items()}
+                if self.grid.gcps:  # with this tag, GCPs read back a pixel off
+                    tags.pop("AREA_OR_POINT", None)
+                dataset.update_tags(index, namespace or None, **tags)
+
+    def _verify(self, path: Path) -> None:
+        """GDAL does not raise for blocks that it fails to write in the background or while closing."""
+        if str(self._given_options.get("sparse_ok")).lower() in ("true", "yes", "on"):
+            return
+        end = path.stat().st_size
+        for image in [str(path), f"GTIFF_DIR:2:{path}"] if self.has_mask else [str(path)]:
+            with rasterio.open(image) as dataset:
+                for (row, column), _ in dataset.block_windows(1):
+                    for band in dataset.indexes:
+                        keys = (f"BLOCK_{item}_{column}_{row}" for item in ("OFFSET", "SIZE"))
+                        start, size = (int(dataset.get_tag_item(key, "TIFF", bidx=band) or 0) for key in keys)
+                        if not (start and size and start + size <= end):
+                            raise MsanError(f"Cannot write {self.path}: some blocks were lost. Is the disk full?")
+
+
+class Writer:
+    def __init__(self, dataset: DatasetWriter) -> None:
+        self._dataset = dataset
+        self.wrote_nan = False
+
+    def write(self, box: Box, bands: Sequence[int], stored: np.ndarray) -> None:
+        self.wrote_nan = self.wrote_nan or (stored.dtype.kind == "f" and bool(np.isnan(stored).any()))
+        self._dataset.write(stored, [band + 1 for band in bands], window=box.window)
+
+    def write_mask(self, box: Box, valid: np.ndarray) -> None:
+        self._dataset.write_mask(valid, window=box.window)
+
+
+def tags_of(path: Path) -> dict[str, str]:
+    """Those of an earlier output, and none if there is no raster."""
+    if path.is_file():
+        with suppress(RasterioIOError), rasterio.open(path) as dataset:
+            return dataset.tags()
+    return {}
+
+
+def _neighbours(value: float, dtype: np.dtype) -> tuple[Any, Any]:
+    """The nearest values below and above. At the end of the type's range, both are on the one side."""
+    if dtype.kind == "f":
+        # GDAL takes floats within a few steps of nodata for nodata.
+        step = max(abs(value) * 1e-6, float(np.finfo(np.float32).tiny))
+        return value - step, value + step
+    limits = np.iinfo(dtype)
+    return int(value) + (-1 if value > limits.min else 1), int(value) + (1 if value < limits.max else -1)
