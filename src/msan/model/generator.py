@@ -1,0 +1,95 @@
+"""The paper's generator: enhanced feature extraction modules (EFEMs), then a pixel shuffle."""
+
+from typing import Annotated, NamedTuple
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+
+class Size(NamedTuple):
+    modules: Annotated[int, Field(ge=1, le=32)]
+    blocks: Annotated[int, Field(ge=1, le=32)]
+    width: Annotated[int, Field(ge=16, le=512)]
+
+
+SIZES = {
+    "tiny": Size(1, 2, 24),
+    "small": Size(2, 2, 32),
+    "medium": Size(2, 4, 48),
+    "large": Size(4, 6, 64),
+    "paper": Size(8, 16, 64),
+}
+
+
+def conv(inputs: int, outputs: int, size: int, bias: bool) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=bias)
+
+
+class Merge(nn.Conv2d):
+    """A 1x1 convolution over concatenated features. It starts by passing on the newest, so depth is harmless."""
+
+    def __init__(self, count: int, width: int, bias: bool) -> None:
+        super().__init__(count * width, width, 1, bias=bias)
+        with torch.no_grad():
+            for parameter in self.parameters():
+                parameter.zero_()
+            self.weight[:, -width:, 0, 0] = torch.eye(width)
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self, width: int, bias: bool) -> None:
+        super().__init__()
+        self.first, self.second = conv(width, width, 3, bias), conv(width, width, 3, bias)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.second(self.first(features).relu_()).add_(features)
+
+
+class EFEM(nn.Module):
+    """A densely connected chain of residual blocks, then a transition that recalls every earlier module."""
+
+    def __init__(self, earlier: int, blocks: int, width: int, bias: bool) -> None:
+        super().__init__()
+        self.merges = nn.ModuleList(Merge(n + 1, width, bias) if n else nn.Identity() for n in range(blocks))
+        self.blocks = nn.ModuleList(ResidualBlock(width, bias) for _ in range(blocks))
+        self.transition = Merge(earlier + 1, width, bias)
+
+    def forward(self, *earlier: Tensor) -> Tensor:
+        chain = [earlier[-1]]
+        for merge, block in zip(self.merges, self.blocks, strict=True):
+            chain.append(block(merge(torch.cat(chain, 1)) if len(chain) > 1 else chain[0]))
+        return self.transition(torch.cat([*earlier, chain[-1]], 1))
+
+
+class Generator(nn.Module):
+    """Shared features, and one last convolution for each scale."""
+
+    def __init__(self, size: Size, inputs: int, bands: int, scales: tuple[int, ...], bias: bool) -> None:
+        super().__init__()
+        self.head = conv(inputs, size.width, 3, bias)
+        self.efems = nn.ModuleList(EFEM(n + 1, size.blocks, size.width, bias) for n in range(size.modules))
+        self.fuse = conv(size.width, size.width, 3, bias)
+        self.tails = nn.ModuleDict({str(s): conv(size.width, bands * s * s, 3, bias) for s in scales})
+        self.halo = 3 + 2 * size.modules * size.blocks
+        self.save_memory = False
+
+    def features(self, first: Tensor) -> Tensor:
+        """Everything between the head and the tail."""
+        outputs = [first]
+        for efem in self.efems:
+            recompute = self.save_memory and torch.is_grad_enabled()
+            outputs.append(checkpoint(efem, *outputs, use_reentrant=False) if recompute else efem(*outputs))
+        return self.fuse(outputs[-1]).add_(first)
+
+    def image(self, features: Tensor, scale: int) -> Tensor:
+        return shuffle(self.tails[str(scale)](features), scale)
+
+
+def shuffle(planes: Tensor, scale: int) -> Tensor:
+    """Pixel shuffle into a plain float32 image, in one copy whatever the layout and precision of `planes`."""
+    count, _, height, width = planes.shape
+    phases = planes.unflatten(1, (-1, scale, scale)).permute(0, 1, 4, 2, 5, 3)
+    image = phases.to(torch.float32, memory_format=torch.contiguous_format)
+    return image.reshape(count, -1, height * scale, width * scale)

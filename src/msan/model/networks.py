@@ -1,0 +1,149 @@
+"""The two ways to use the generator: as the paper does, and behind the consistency step.
+
+Both take groups of three bands with gaps filled, scaled so that the usual range is 0 to 1.
+"""
+
+import hashlib
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from msan.model.card import GROUP, Card
+from msan.model.generator import Generator, conv, shuffle
+from msan.sensor import Sensor, bicubic, smooth
+
+
+class Estimate(NamedTuple):
+    fine: Tensor
+    error: Tensor | None = None  # expected absolute error of each pixel
+
+
+class Model(nn.Module):
+    """Enlarges (image, 3, row, column) tensors. Each output pixel depends on `halo` input pixels a side."""
+
+    generator: Generator
+
+    def __init__(self, card: Card) -> None:
+        super().__init__()
+        self.card = card
+        self.precision = torch.float32  # of the generator alone
+
+    def halo(self, sensor: Sensor) -> int:
+        raise NotImplementedError
+
+    def forward(self, coarse: Tensor, sensor: Sensor, contrast: Tensor, with_error: bool = False) -> Estimate:
+        raise NotImplementedError
+
+    @property
+    def identity(self) -> str:
+        return digest(self.state_dict())[:16]
+
+    def placed(self, device: torch.device, precision: torch.dtype) -> "Model":
+        self.precision = precision
+        return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def _autocast(self, device: torch.device) -> torch.autocast:
+        return torch.autocast(device.type, self.precision, enabled=self.precision != torch.float32)
+
+
+class Consistent(Model):
+    """A residual over bicubic, then the consistency step.
+
+    The generator sees only local differences and has no biases. So offsetting or scaling a
+    neighbourhood does just that to its result, in dark water as on bright cloud.
+    """
+
+    def __init__(self, card: Card) -> None:
+        super().__init__(card)
+        width = card.size.width
+        self.generator = Generator(card.size, 3 * GROUP, GROUP, card.scales, bias=False)
+        last = nn.Linear(width, 2 * width)
+        self.gains = nn.Sequential(nn.Linear(2 * GROUP + 1, width), nn.SiLU(), last)
+        self.doubt = conv(width, 16, 3, bias=False)
+        self.doubt_weights = nn.ParameterDict(
+            {str(s): torch.full((GROUP * s * s, 16 + GROUP, 1, 1), -2.0) for s in card.scales}
+        )
+        for parameter in (*last.parameters(), *self.generator.tails.parameters()):
+            nn.init.zeros_(parameter)
+
+    def halo(self, sensor: Sensor) -> int:
+        return 1 + self.generator.halo + sensor.halo
+
+    def forward(self, coarse: Tensor, sensor: Sensor, contrast: Tensor, with_error: bool = False) -> Estimate:
+        unit = contrast[..., None, None]
+        blur, noise = (value.expand(coarse.shape[:2]) for value in (sensor.blur, sensor.noise))
+        equalised = sensor.equalise(coarse)
+        detail = (equalised - smooth(equalised, 3, 1.0)) / unit
+        noise_planes = noise[..., None, None].expand_as(coarse)
+        inputs = torch.cat([2 * detail, 2 * (equalised - coarse) / unit, 4 * noise_planes], 1)
+        conditions = torch.cat([2 * blur, 2 * noise.sqrt(), torch.full_like(blur[:, :1], sensor.scale - 3)], 1)
+        early, late = (1 + self.gains(conditions))[..., None, None].to(self.precision).chunk(2, 1)
+
+        with self._autocast(coarse.device):
+            first = self.generator.head(inputs.contiguous(memory_format=torch.channels_last))
+            features = self.generator.features(first * early) * late
+            residual = self.generator.image(features, sensor.scale)
+        fine = sensor.make_consistent(bicubic(coarse, sensor.scale).addcmul(residual, unit), coarse)
+        if not with_error:
+            return Estimate(fine)
+
+        # Detached, so that learning to judge the result cannot spoil it.
+        evidence = torch.cat([self.doubt(features.detach().float()).abs(), noise_planes], 1)
+        error = F.conv2d(evidence, self.doubt_weights[str(sensor.scale)].exp())
+        return Estimate(fine, shuffle(error, sensor.scale) * unit)
+
+
+class Published(Model):
+    """MSAN as published: the generator alone, on mean-subtracted input. It ignores blur and noise."""
+
+    mean: Tensor
+
+    def __init__(self, card: Card) -> None:
+        super().__init__(card)
+        self.generator = Generator(card.size, GROUP, GROUP, card.scales, bias=True)
+        self.register_buffer("mean", torch.full((GROUP, 1, 1), 0.5))
+        self._start_as_bicubic()
+
+    def halo(self, sensor: Sensor) -> int:
+        return self.generator.halo
+
+    def forward(self, coarse: Tensor, sensor: Sensor, contrast: Tensor, with_error: bool = False) -> Estimate:
+        with self._autocast(coarse.device):
+            first = self.generator.head((coarse - self.mean).contiguous(memory_format=torch.channels_last))
+            return Estimate(self.generator.image(self.generator.features(first), sensor.scale) + self.mean)
+
+    @torch.no_grad()
+    def _start_as_bicubic(self) -> None:
+        """The head copies each band at five shifts, from which the tail reaches all 5 x 5 bicubic taps."""
+        generator = self.generator
+        for parameter in (*generator.fuse.parameters(), *generator.tails.parameters()):
+            parameter.zero_()
+        shifts = [(1, 1), (0, 0), (0, 2), (2, 0), (2, 2)]
+        for parameter in generator.head.parameters():
+            parameter[: GROUP * len(shifts)] = 0
+        for scale in self.card.scales:
+            # Bicubic's answer to each of 25 impulses gives the taps of each output phase.
+            centre = slice(4 * scale, 5 * scale)
+            impulses = F.pad(torch.eye(25).view(25, 1, 5, 5), (2, 2, 2, 2))
+            taps = bicubic(impulses, scale)[..., centre, centre].reshape(5, 5, -1).permute(2, 0, 1).clone()
+            tail = generator.get_parameter(f"tails.{scale}.weight").unflatten(0, (GROUP, -1))
+            for n, (row, column) in enumerate(shifts):
+                for band in range(GROUP):
+                    generator.head.weight[n * GROUP + band, band, row, column] = 1
+                    tail[band, :, n * GROUP + band] = taps[:, row : row + 3, column : column + 3]
+                taps[:, row : row + 3, column : column + 3] = 0
+
+
+def digest(tensors: dict[str, Tensor]) -> str:
+    """Identifies weights, and shows damage that leaves a file readable."""
+    content = hashlib.sha256()
+    for name in sorted(tensors):
+        content.update(tensors[name].cpu().float().numpy().tobytes())
+    return content.hexdigest()
+
+
+def build(card: Card) -> Model:
+    """An untrained model."""
+    return Consistent(card) if card.network == "consistent" else Published(card)
