@@ -1,0 +1,154 @@
+"""Every score of one result against its reference, over the pixels valid in both."""
+
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+import torch
+from pydantic import BaseModel, ConfigDict
+from torch import Tensor
+
+from msan.evaluation.view import View
+from msan.metrics import (
+    LPIPS,
+    SSIM_REACH,
+    Mean,
+    luminance,
+    niqe,
+    niqe_features,
+    psnr,
+    spectral_angles,
+    ssim_map,
+)
+from msan.raster import Box
+
+# NIQE and LPIPS take a small image whole, and a few windows of a large one.
+PERCEPTUAL_PIXELS = 1024**2
+PERCEPTUAL_WINDOW = 288
+PERCEPTUAL_WINDOWS = 9
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="strings")
+
+
+class BandScores(Record):
+    band: int
+    psnr: float | None
+    ssim: float | None
+
+
+class Scores(Record):
+    """None where a score does not apply, or has too few valid pixels."""
+
+    psnr: float | None  # dB, the mean over bands
+    ssim: float | None
+    psnr_y: float | None  # on luminance, for RGB
+    ssim_y: float | None
+    spectral_angle: float | None  # degrees
+    consistency: float | None  # PSNR of the reduced result against the input
+    niqe: float | None
+    lpips: float | None
+    bands: list[BandScores] = []
+
+    @classmethod
+    def mean(cls, many: Sequence["Scores"]) -> "Scores":
+        means = {key: _mean(getattr(scores, key) for scores in many) for key in cls.model_fields if key != "bands"}
+        return cls.model_validate(means)
+
+
+def score(
+    result: View,
+    reference: View,
+    scale: int,
+    lpips: LPIPS | None = None,
+    coarse: View | None = None,
+    blur: float = 0,
+) -> Scores:
+    """`coarse` is the result's input, and `blur` its sensor's. Without it, the reduced reference stands in."""
+    count = len(reference.numbers)
+    inner = reference.box.grown(-scale)  # as is customary, a border is left out
+    _, peak = reference.range
+    varies, rgb = peak > 0, _rgb(reference)
+    errors, indices, angles = Mean(count + bool(rgb)), Mean(count + bool(rgb)), Mean(1)
+    for box in inner.tiles(reference.tile):
+        held = box.grown(SSIM_REACH) & inner
+        ours, theirs, valid = _read_both(result, reference, held)
+        own = box.within(held)
+        if count > 1:
+            angle = spectral_angles(ours, theirs)
+            angles.add(angle[own], (valid.all(0) & angle.isfinite())[own])
+        pair = [values / peak.where(varies, 1) for values in (ours, theirs)]
+        if rgb:
+            grays = [luminance(_displayed(values, reference, rgb)) for values in (ours, theirs)]
+            pair = [torch.cat(planes) for planes in zip(pair, grays, strict=True)]
+        valid = torch.cat([valid & varies, valid[rgb].all(0, keepdim=True)]) if rgb else valid & varies
+        errors.add((pair[0] - pair[1]).square()[own], valid[own])
+        indices.add(*(plane[own] for plane in ssim_map(pair[0], pair[1], valid)))
+
+    psnrs, ssims = _decibels(errors), indices.values
+    naturalness, distance = _perceptual(result, reference, rgb, lpips)
+    return Scores(
+        psnr=_mean(psnrs[:count]),
+        ssim=_mean(ssims[:count]),
+        psnr_y=psnrs[-1] if rgb else None,
+        ssim_y=ssims[-1] if rgb else None,
+        spectral_angle=angles.values[0],
+        consistency=_consistency(result, reference, scale, coarse, blur),
+        niqe=naturalness,
+        lpips=distance,
+        bands=[BandScores(band=band, psnr=psnrs[n], ssim=ssims[n]) for n, band in enumerate(reference.numbers)],
+    )
+
+
+def _consistency(result: View, reference: View, scale: int, coarse: View | None, blur: float) -> float | None:
+    _, peak = reference.range
+    errors = Mean(len(peak))
+    for box in reference.box.filled(scale).tiles(reference.tile // scale):
+        ours, valid = result.read_reduced(box, scale, blur)
+        given, given_valid = coarse.read(box) if coarse else reference.read_reduced(box, scale)
+        errors.add(((ours - given) / peak) ** 2, valid & given_valid & (peak > 0))
+    return _mean(_decibels(errors))
+
+
+def _perceptual(
+    result: View, reference: View, rgb: list[int], lpips: LPIPS | None
+) -> tuple[float | None, float | None]:
+    whole = reference.box
+    shown = rgb or ([0, 1, 2] if len(reference.numbers) >= 3 else [0, 0, 0])
+    features, distances, weights = [], [], []
+    for box in [whole] if whole.area <= PERCEPTUAL_PIXELS else whole.sample(PERCEPTUAL_WINDOW, PERCEPTUAL_WINDOWS):
+        *pair, valid = _read_both(result, reference, box)
+        ours, theirs = (_displayed(values, reference, shown).clamp(0, 1) for values in pair)
+        valid = valid[shown].all(0)
+        features.append(niqe_features((255 * luminance(ours)[0]).round(), valid))
+        if lpips and valid.any():
+            distances.append(lpips(ours, theirs, valid))
+            weights.append(int(valid.sum()))
+    return niqe(torch.cat(features)), fmean(distances, weights) if distances else None
+
+
+def _read_both(result: View, reference: View, box: Box) -> tuple[Tensor, Tensor, Tensor]:
+    (ours, our_valid), (theirs, their_valid) = result.read(box), reference.read(box)
+    return ours, theirs, our_valid & their_valid
+
+
+def _rgb(view: View) -> list[int]:
+    """Where red, green and blue are among the bands, if the file says."""
+    colours = [band.colour.name for band in view.bands]
+    wanted = ("red", "green", "blue")
+    return [colours.index(colour) for colour in wanted] if set(wanted) <= set(colours) else []
+
+
+def _displayed(values: Tensor, reference: View, bands: list[int]) -> Tensor:
+    """Three bands under one stretch, from 0 to 1 over the reference's range."""
+    low, peak = (limit[bands] for limit in reference.range)
+    return (values[bands] - low.min()) / (float((low + peak).max() - low.min()) or 1)
+
+
+def _decibels(errors: Mean) -> list[float | None]:
+    return [None if error is None else psnr(error) for error in errors.values]
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None

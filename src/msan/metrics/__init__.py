@@ -1,0 +1,17 @@
+"""Scores of image quality. Arrays in, numbers out."""
+
+from msan.metrics.fidelity import SSIM_REACH, Mean, luminance, psnr, spectral_angles, ssim_map
+from msan.metrics.lpips import LPIPS
+from msan.metrics.niqe import niqe, niqe_features
+
+__all__ = [
+    "LPIPS",
+    "SSIM_REACH",
+    "Mean",
+    "luminance",
+    "niqe",
+    "niqe_features",
+    "psnr",
+    "spectral_angles",
+    "ssim_map",
+]
