@@ -1,0 +1,52 @@
+"""Where a run stands, saved so that the same command goes on from there."""
+
+import io
+import pickle
+import zipfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from msan.errors import MsanError
+from msan.files import staged
+
+FORMAT = 1
+
+
+@dataclass
+class State:
+    fingerprint: str  # of the command
+    step: int = 0
+    seconds: float = 0
+    first_gain: float = 0
+
+    stage: int = 0
+    stage_start: float = 0  # in the budget's unit
+    stage_gain: float = 0  # at its start
+    checks: int = 0
+    setbacks: int = 0
+    learner: dict[str, Any] = field(default_factory=dict)  # empty until the stage has begun
+
+    kept: dict[str, Tensor] = field(default_factory=dict)  # the weights that the run would end with
+    kept_gain: float = 0
+
+    def save(self, path: Path) -> None:
+        torch.save({"format": FORMAT, "state": vars(self)}, content := io.BytesIO())
+        with staged(path) as draft:  # written from memory, since PyTorch hides the cause of a failed write
+            draft.write_bytes(content.getbuffer())
+
+    @classmethod
+    def load(cls, path: Path) -> "State":
+        try:
+            with zipfile.ZipFile(path) as archive:
+                if archive.testzip():
+                    raise zipfile.BadZipFile
+            content = torch.load(path, map_location="cpu", weights_only=True)
+            if content["format"] > FORMAT:
+                raise MsanError(f"{path} was made by a newer msan. Upgrade msan to resume it.")
+            return cls(**content["state"])
+        except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, KeyError, TypeError) as error:
+            raise MsanError(f"{path} is damaged, or is not an msan checkpoint. Delete it to start afresh.") from error

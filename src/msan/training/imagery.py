@@ -1,0 +1,145 @@
+"""Imagery of any size as cells that are read when needed. Some are kept aside to judge the model."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import PurePath
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from msan.calibration import BandCalibration, Calibrator, normalise
+from msan.errors import MsanError
+from msan.model import GROUP, band_groups
+from msan.raster import Box, Layer, Pixels, Scene
+from msan.training.recipe import MIN_PATCH
+
+log = logging.getLogger(__name__)
+
+CELL = 256
+POOL = 96  # cells in memory
+KEPT_ASIDE = 32  # cells, or a tenth if that is fewer
+MIN_VALID = 0.25
+SURVEY = 2_000  # cells to look through for valid ones
+
+
+class Chunk(NamedTuple):
+    """Three bands of a cell, as networks take them."""
+
+    pixels: Tensor
+    valid: Tensor
+    bands: list[BandCalibration]
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    scene: Scene
+    layer: Layer
+
+    @property
+    def box(self) -> Box:
+        return self.layer.area.reduced(self.layer.ratio)
+
+
+class Imagery:
+    """What `draw` returns depends on its seed alone, so an interrupted run can repeat it."""
+
+    def __init__(self, scenes: Sequence[Scene], calibrator: Calibrator, patch: int, keep_aside: bool = True) -> None:
+        self.calibrator = calibrator
+        images = [Image(scene, layer) for scene in scenes for layer in scene.layers if layer.raster.imagery]
+        self._images = [image for image in images if min(image.box.shape) >= MIN_PATCH]
+        if not self._images:
+            raise _too_little()
+        self._lay_cells(patch, keep_aside)
+        self._excluded: set[int] = set()
+        self._read = lru_cache(POOL)(self._read_cell)
+        self.draw = lru_cache(POOL)(self._draw)
+
+        wanted = min(KEPT_ASIDE, math.ceil(self._ends[-1] / 10)) if keep_aside else 0
+        usable = self._survey(wanted + 1)
+        if len(usable) <= keep_aside:
+            raise _too_little()
+        aside = usable[: wanted if len(usable) > wanted else math.ceil(len(usable) / 10)]
+        self.kept_aside = [chunk for _, chunk in aside]
+        self._spare = usable[-1][1]  # for imagery so sparse that a draw finds nothing
+        self._excluded.update(cell for cell, _ in aside)
+
+    def _lay_cells(self, patch: int, keep_aside: bool) -> None:
+        areas = np.array([image.box.area for image in self._images])
+        sides = [min(image.box.shape) for image in self._images]
+        # Small imagery gets small cells and patches, so that there is still something to keep aside.
+        room = max(MIN_PATCH, math.isqrt(areas.sum() // 8)) if keep_aside else max(patch, CELL)
+        self.side = min(int(np.quantile(sides, 0.25, weights=areas, method="inverted_cdf")), room)
+        cell = min(max(CELL, patch), room)
+        self._shapes = [[max(1, side // cell) for side in image.box.shape] for image in self._images]
+        counts = np.prod(self._shapes, axis=1)
+        self._ends = counts.cumsum()
+        # A folder's share grows with the root of its size, so a small one of another kind still counts.
+        folders = [PurePath(image.scene.source.path).parent for image in self._images]
+        totals: Counter[PurePath] = Counter()
+        for folder, count in zip(folders, counts, strict=True):
+            totals[folder] += count
+        weights = counts / np.sqrt([totals[folder] for folder in folders])
+        self._shares = weights / weights.sum()
+
+    def _survey(self, wanted: int) -> list[tuple[int, Chunk]]:
+        """Usable cells from all over, the same whatever the run's seed."""
+        rng = np.random.default_rng(0)
+        usable = []
+        for cell in rng.choice(self._ends[-1], min(SURVEY, self._ends[-1]), replace=False).tolist():
+            if chunk := self._chunk(cell, rng, False):
+                usable.append((cell, chunk))
+                if len(usable) == wanted:
+                    break
+        return usable
+
+    def _draw(self, seed: int, number: int, any_bands: bool) -> Chunk:
+        rng = np.random.default_rng([seed, number])
+        for _ in range(200):
+            image = rng.choice(len(self._images), p=self._shares)
+            cell = int(self._ends[image] - 1 - rng.integers(math.prod(self._shapes[image])))
+            if chunk := self._chunk(cell, rng, any_bands):
+                return chunk
+        return self._spare
+
+    def _chunk(self, cell: int, rng: np.random.Generator, any_bands: bool) -> Chunk | None:
+        bands = self._locate(cell)[0].layer.raster.imagery
+        groups = band_groups(bands)
+        group = groups[rng.integers(len(groups))]
+        if any_bands and len(bands) > GROUP:
+            group = sorted(rng.choice(bands, GROUP, replace=False).tolist())
+        return None if cell in self._excluded else self._read(cell, tuple(group))
+
+    def _locate(self, cell: int) -> tuple[Image, Box]:
+        index = int(np.searchsorted(self._ends, cell, side="right"))
+        image, (rows, columns) = self._images[index], self._shapes[index]
+        row, column = divmod(int(self._ends[index]) - 1 - cell, columns)
+        height, width = image.box.shape
+        corners = [(height * (row + n) // rows, width * (column + n) // columns) for n in (0, 1)]
+        return image, Box(*corners[0], *corners[1]).shifted(image.box.top, image.box.left)
+
+    def _read_cell(self, cell: int, group: tuple[int, ...]) -> Chunk | None:
+        image, box = self._locate(cell)
+        try:
+            values, valid = image.layer.raster.read(box, group)
+            calibration = self.calibrator(image.scene)
+        except MsanError as error:
+            log.warning("%s Training goes on without that part.", error)
+            self._excluded.add(cell)
+            return None
+        if valid.mean() < MIN_VALID or not any(np.ptp(v[ok]) for v, ok in zip(values, valid, strict=True) if ok.any()):
+            return None
+        bands = [calibration[image.layer.positions[band]] for band in group]
+        return Chunk(normalise(Pixels(values, valid), bands), torch.from_numpy(valid), bands)
+
+
+def _too_little() -> MsanError:
+    return MsanError(
+        f"There is too little valid imagery to learn from. It takes at least two areas of {MIN_PATCH} x {MIN_PATCH} "
+        "pixels that are not flat, and far more to do any good. Add imagery, or use the bundled model as it is."
+    )
