@@ -1,0 +1,83 @@
+"""Options that several commands share. The verbs check their values."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+
+
+def together(*options: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _band_numbers(text: str) -> list[int]:
+    try:
+        return [int(number) for number in text.replace(",", " ").split()]
+    except ValueError:
+        raise ValueError(f"{text!r} is not a list of band numbers, such as 1,2,3.") from None
+
+
+def _number_or(word: str) -> Callable[[str], float | str]:
+    def parse(text: str) -> float | str:
+        try:
+            return word if text.lower() == word else float(text)
+        except ValueError:
+            raise ValueError(f"{text!r} is neither a number nor '{word}'.") from None
+
+    return parse
+
+
+def pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    if malformed := [value for value in values if "=" not in value]:
+        raise click.BadParameter(f"{malformed[0]!r} is not of the form {option.metavar}.")
+    return dict(value.split("=", 1) for value in values)
+
+
+reading = together(
+    click.option("--bands", type=_band_numbers, metavar="1,2,3", help="Use these bands, in this order."),
+    click.option("--bounds", type=float, nargs=4, metavar="W S E N", help="Use this part, in the raster's CRS."),
+    click.option("--nodata", type=_number_or("none"), metavar="V|none", help="Override the value for no data."),
+    click.option(
+        "--role",
+        "roles",
+        multiple=True,
+        callback=pairs,
+        metavar="BAND=ROLE",
+        help="imagery, classes or alpha.",
+    ),
+    click.option(
+        "--negatives",
+        type=click.Choice(["auto", "allow", "clip"]),
+        default="auto",
+        help="auto allows negative results only in bands that have negative values.",
+    ),
+    click.option("--stack", is_flag=True, help="The sources are the bands of one raster."),
+    click.option("--mosaic", is_flag=True, help="The sources are adjacent tiles."),
+    click.option(
+        "--blur",
+        type=_number_or("auto"),
+        default="auto",
+        metavar="auto|SIGMA",
+        help="Blur to undo, in input pixels.",
+    ),
+    click.option("--calibration", metavar="FILE", help="Reuse what `msan info --json` measured."),
+)
+computing = together(
+    click.option("--device", help="cpu, cuda, cuda:1 or mps.  [default: the best present]"),
+    click.option("--precision", type=click.Choice(["auto", "float32", "bfloat16"]), default="auto"),
+)
+scale = click.option("--scale", type=click.Choice([2, 3, 4]), help="[default: 4, or the model's]")
+model = together(
+    click.option("--model", metavar="FILE", help="A model from `msan train`.  [default: bundled]"),
+    click.option("--look", type=click.Choice(["faithful", "sharp"]), help="sharp synthesises texture."),
+)
+overwrite = click.option("--overwrite", is_flag=True, help="Replace existing outputs.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+quiet = click.option("-q", "--quiet", is_flag=True, help="Show only warnings and errors.")

@@ -1,0 +1,86 @@
+"""Results as tables, on standard output."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+if TYPE_CHECKING:
+    from msan.evaluation import Evaluation
+
+SCORES = {
+    "psnr": "PSNR",
+    "ssim": "SSIM",
+    "psnr_y": "PSNR Y",
+    "ssim_y": "SSIM Y",
+    "spectral_angle": "angle °",
+    "consistency": "consistency",
+    "niqe": "NIQE",
+    "lpips": "LPIPS",
+}
+BAND_FACTS = {
+    "description": "name",
+    "role": "role",
+    "dtype": "type",
+    "nodata": "nodata",
+    "blur": "blur px",
+    "mtf_at_nyquist": "MTF at Nyquist",
+    "noise": "noise",
+    "strength": "strength",
+}
+
+
+def show_evaluation(evaluation: "Evaluation") -> None:
+    groups = [(entry.source, entry.scores) for entry in evaluation.sources]
+    if len(groups) > 1:
+        groups.append(("mean", evaluation.mean))
+    rows = [
+        [source, method, *(getattr(scores, key) for key in SCORES)]
+        for source, methods in groups
+        for method, scores in methods.items()
+    ]
+    _table(["source", "method", *SCORES.values()], rows)
+    if len(groups) == 1:
+        methods = groups[0][1]
+        by_band = zip(*(scores.bands for scores in methods.values()), strict=True)
+        headers = [f"{score} {method}" for method in methods for score in ("PSNR", "SSIM")]
+        _table(
+            ["band", *headers],
+            [[same[0].band, *(v for b in same for v in (b.psnr, b.ssim))] for same in by_band],
+        )
+
+
+def show_info(facts: dict[str, Any]) -> None:
+    if "model" in facts:
+        _console().print("\n".join(f"{key}: {value}" for key, value in _flat(facts)))
+        return
+    _console().print("\n  ".join([facts["raster"], facts["grid"], *facts["decisions"]]))
+    rows = [[n, *(band.get(key) for key in BAND_FACTS)] for n, band in enumerate(facts["bands"], 1)]
+    _table(["band", *BAND_FACTS.values()], rows)
+
+
+def _flat(facts: dict[str, Any]) -> list[tuple[str, Any]]:
+    """A model's card, less the settings that only `--json` has room for."""
+    own = facts | facts["provenance"]
+    return [(key, value) for key, value in own.items() if key not in ("provenance", "settings")]
+
+
+def _table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Leaves out columns that are empty."""
+    rows = list(rows)
+    shown = [n for n in range(len(headers)) if any(row[n] is not None for row in rows)]
+    table = Table(*(headers[n] for n in shown), box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*(_text(row[n]) for n in shown))
+    # Wide enough never to cut a number short.
+    _console(width=1000).print(table)
+
+
+def _text(value: Any) -> str:
+    return "" if value is None else f"{value:#.4g}" if isinstance(value, float) else str(value)
+
+
+def _console(width: int | None = None) -> Console:
+    return Console(markup=False, emoji=False, highlight=False, soft_wrap=True, width=width)
