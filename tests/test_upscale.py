@@ -138,10 +138,10 @@ def test_uncertainty_has_the_level_and_the_order_of_the_true_errors():
     assert spearmanr(expected.ravel(), errors.ravel()).statistic > 0.3
 
 
-@pytest.mark.parametrize("blur", [0.3, 0.5])
-def test_info_reads_the_blur(blur):
+@pytest.mark.parametrize("blur", [0, 0.4, 0.6])
+def test_info_reads_the_blur_and_errs_low(blur):
     bands = msan.info(write("in.tif", degraded(imagery(192, 256, dtype="float32"), 4, blur)))["bands"]
-    assert all(blur - 0.13 < band["blur"] < blur + 0.04 for band in bands)
+    assert all(blur - 0.1 < band["blur"] < blur + 0.02 for band in bands)
 
 
 def test_a_saved_calibration_treats_another_raster_alike():

@@ -15,6 +15,7 @@ WINDOWS = 48
 BANDS_AT_ONCE = 16
 
 NEAREST = -0.65  # a band that reads as more aliased than this is taken for point samples
+SHRINKAGE = 0.03  # of softness: by about this much, readings lean towards none at all
 BLOCKY = 1.25
 
 
@@ -80,6 +81,7 @@ def _sensor(band: BandCalibration, windows: Tensor, valid: Tensor, distinct: flo
     soft = _mean_of_middle(readings.softness, weights)
     if soft > 0:
         soft = max(0, soft - float(weights.sum().rsqrt()) / 2)
+        soft += min(soft, SHRINKAGE)
     blur = float(blur_of(torch.tensor(soft)))
     noise = float(np.exp(_mean_of_middle(readings.log_noise, evidence / readings.log_noise_error**2)))
     band = band.model_copy(update={"blur": blur if blur > NEAREST else -1.0, "noise": min(noise / band.contrast, 1.0)})
