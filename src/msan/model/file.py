@@ -52,9 +52,9 @@ def is_model_file(path: str) -> bool:
 
 @cache
 def bundled_estimator() -> Estimator:
-    with torch.device("meta"):
+    with torch.random.fork_rng(devices=[]):
         estimator = Estimator()
-    estimator.load_state_dict(load_file(ESTIMATOR), assign=True)
+    estimator.load_state_dict(load_file(ESTIMATOR))
     return estimator.eval()
 
 

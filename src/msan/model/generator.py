@@ -16,7 +16,7 @@ class Size(NamedTuple):
 
 SIZES = {
     "tiny": Size(1, 2, 24),
-    "small": Size(2, 2, 32),
+    "small": Size(2, 3, 32),
     "medium": Size(2, 4, 48),
     "large": Size(4, 6, 64),
     "paper": Size(8, 16, 64),
@@ -88,8 +88,7 @@ class Generator(nn.Module):
 
 
 def shuffle(planes: Tensor, scale: int) -> Tensor:
-    """Pixel shuffle into a plain float32 image, in one copy whatever the layout and precision of `planes`."""
+    """Pixel shuffle into a plain float32 image. PyTorch's own would keep the channels last, or take twice as long."""
     count, _, height, width = planes.shape
     phases = planes.unflatten(1, (-1, scale, scale)).permute(0, 1, 4, 2, 5, 3)
-    image = phases.to(torch.float32, memory_format=torch.contiguous_format)
-    return image.reshape(count, -1, height * scale, width * scale)
+    return phases.reshape(count, -1, height * scale, width * scale).float()

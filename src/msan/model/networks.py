@@ -83,9 +83,10 @@ class Consistent(Model):
 
         with self._autocast(coarse.device):
             first = self.generator.head(inputs.contiguous(memory_format=torch.channels_last))
-            features = self.generator.features(first * early) * late
-            residual = self.generator.image(features, sensor.scale)
-        fine = sensor.make_consistent(bicubic(coarse, sensor.scale).addcmul(residual, unit), coarse)
+            features = self.generator.features(first.mul_(early)).mul_(late)
+            fine = self.generator.image(features, sensor.scale)
+        fine = bicubic(coarse, sensor.scale).addcmul_(fine, unit)
+        fine = sensor.make_consistent(fine, coarse)
         if not with_error:
             return Estimate(fine)
 

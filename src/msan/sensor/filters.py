@@ -39,8 +39,7 @@ def reduce(fine: Tensor, taps: Tensor, scale: int) -> Tensor:
     centres = torch.arange(BLOCK, device=fine.device) * scale
     positions = torch.arange((BLOCK + 2 * reach) * scale, device=fine.device)
     matrix = _lookup(taps, positions - centres[:, None])
-    rows = _multiply_rows(matrix, fine, BLOCK * scale)
-    return _multiply_rows(matrix, rows.mT, BLOCK * scale).mT
+    return _multiply_columns(matrix, _multiply_rows(matrix, fine, BLOCK * scale), BLOCK * scale)
 
 
 def enlarge(coarse: Tensor, taps: Tensor, scale: int) -> Tensor:
@@ -49,8 +48,7 @@ def enlarge(coarse: Tensor, taps: Tensor, scale: int) -> Tensor:
     centres = (torch.arange(BLOCK + 2 * reach, device=coarse.device) - 2 * reach) * scale
     positions = torch.arange(BLOCK * scale, device=coarse.device)
     matrix = _lookup(taps, positions[:, None] - centres)
-    columns = _multiply_rows(matrix, coarse.mT, BLOCK)
-    return _multiply_rows(matrix, columns.mT, BLOCK)
+    return _multiply_rows(matrix, _multiply_columns(matrix, coarse, BLOCK), BLOCK)
 
 
 def bicubic(coarse: Tensor, scale: int) -> Tensor:
@@ -62,10 +60,11 @@ def convolve(image: Tensor, kernels: Tensor) -> Tensor:
     count, bands, height, width = image.shape
     size = kernels.shape[-1]
     for axis, length in ((2, height), (3, width)):
-        image = image.index_select(axis, _mirrored(-(size // 2), length + size // 2, length, image.device))
+        index = torch.arange(-(size // 2), length + size // 2, device=image.device)
+        image = image.index_select(axis, _mirrored(index, length))
     weight = kernels.expand(count, bands, size, size).reshape(-1, 1, size, size)
-    planes = image.flatten(0, 1)[None]
-    return F.conv2d(planes, weight, groups=count * bands).reshape(count, bands, height, width)
+    planes = image.flatten(0, 1)[None].contiguous(memory_format=torch.channels_last)
+    return F.conv2d(planes, weight, groups=count * bands).contiguous().view(count, bands, height, width)
 
 
 def smooth(image: Tensor, size: int, sigma: float) -> Tensor:
@@ -96,16 +95,32 @@ def _lookup(taps: Tensor, index: Tensor) -> Tensor:
     return F.pad(taps, (1, 1))[..., (index + 1).clamp(0, taps.shape[-1] + 1)]
 
 
-def _mirrored(start: int, stop: int, length: int, device: torch.device) -> Tensor:
-    index = torch.arange(start, stop, device=device) % (2 * length)
-    return torch.minimum(index, 2 * length - 1 - index)
+def _mirrored(index: Tensor, length: int) -> Tensor:
+    period = index.new_full((), 2 * length)
+    index = index % period
+    return torch.minimum(index, period - 1 - index)
+
+
+def _windows(image: Tensor, axis: int, span: int, step: int) -> Tensor:
+    """Split `axis` in two: a window for every `step` pixels, and the `span` pixels centred on those."""
+    length = image.shape[axis]
+    blocks = (length + step - 1) // step
+    starts = torch.arange(blocks, device=image.device) * step - (span - step) // 2
+    index = _mirrored(starts[:, None] + torch.arange(span, device=image.device), length).flatten()
+    # Each is several times faster than the other along its own axis.
+    taken = image.gather(-1, index.expand(*image.shape[:-1], -1)) if axis == -1 else image.index_select(axis, index)
+    return taken.unflatten(axis, (blocks, span))
 
 
 def _multiply_rows(matrix: Tensor, image: Tensor, step: int) -> Tensor:
     """Slide `matrix` down the image, `step` rows at a time."""
     produced, span = matrix.shape[-2:]
-    height, margin = image.shape[-2], (span - step) // 2
-    blocks = -(-height // step)
-    rows = _mirrored(-margin, blocks * step + margin, height, image.device).unfold(0, span, step)
-    windows = image.contiguous().index_select(-2, rows.flatten()).unflatten(-2, (blocks, span))
-    return (matrix.unsqueeze(-3) @ windows).flatten(-3, -2)[..., : height * produced // step, :]
+    result = matrix.unsqueeze(-3) @ _windows(image, -2, span, step)
+    return result.flatten(-3, -2).narrow(-2, 0, image.shape[-2] * produced // step)
+
+
+def _multiply_columns(matrix: Tensor, image: Tensor, step: int) -> Tensor:
+    """The same across the image."""
+    produced, span = matrix.shape[-2:]
+    result = _windows(image, -1, span, step).flatten(-3, -2) @ matrix.mT
+    return result.reshape(*image.shape[:-1], -1).narrow(-1, 0, image.shape[-1] * produced // step)

@@ -35,13 +35,18 @@ class Sensor:
 
     @cached_property
     def reach(self) -> int:
-        """How many coarse pixels a side `A` reads."""
-        return 2 + max(0, math.ceil(3 * float(self.blur.max())))
+        """How many coarse pixels a side `A` reads at most."""
+        return int(self._reaches.max())
+
+    @cached_property
+    def _reaches(self) -> Tensor:
+        """Each band's filters are cut to its own reach, so that they do not depend on the company it is in."""
+        return 2 + (2.5 * self.blur[..., None] - 0.6).ceil().clamp(min=0)
 
     @property
     def halo(self) -> int:
         """What `equalise` before a network and `make_consistent` after it add to its halo."""
-        return EQUALISER_REACH + 4 * self.reach
+        return EQUALISER_REACH + 2 * self.reach + (3 * self.reach - 2)
 
     @cached_property
     def taps(self) -> Tensor:
@@ -49,6 +54,7 @@ class Sensor:
         blur = self.blur[..., None]
         shifts = where - where[len(where) // 2]
         taps = filters.gaussian(shifts, blur.clamp(min=1e-3)) @ filters.cubic(where - shifts[:, None])
+        taps = taps * (where.abs() < self._reaches + 0.5)
         point = (1 - where.abs() * self.scale).clamp(min=0)
         return torch.lerp(taps / taps.sum(-1, keepdim=True), point, (-blur).clamp(min=0))
 
@@ -59,7 +65,7 @@ class Sensor:
     def make_consistent(self, fine: Tensor, coarse: Tensor) -> Tensor:
         """`x + A'(A A' + r)^-1 (y - A x)`: the image nearest `fine` that explains `coarse`, up to the noise."""
         mismatch = filters.convolve(coarse - self.reduce(fine), self._inverse)
-        return fine + filters.enlarge(mismatch, self.taps * self.scale, self.scale)
+        return filters.enlarge(mismatch, self.taps * self.scale, self.scale).add_(fine)
 
     def equalise(self, coarse: Tensor) -> Tensor:
         """Roughly what a sensor without blur would have recorded, so a network sees one kind of input."""
@@ -85,19 +91,20 @@ class Sensor:
 
     @cached_property
     def _inverse(self) -> Tensor:
-        return _kernel(1 / self._regularised_power, 2 * self.reach)
+        return _kernel(1 / self._regularised_power, 3 * self.reach - 2, 3 * self._reaches - 2)
 
     @cached_property
     def _equaliser(self) -> Tensor:
         unblurred = Sensor.uniform(self.scale, device=self.blur.device)._power
-        return _kernel((unblurred * self._power).sqrt() / self._regularised_power, EQUALISER_REACH)
+        return _kernel((unblurred * self._power).sqrt() / self._regularised_power, EQUALISER_REACH, EQUALISER_REACH)
 
 
-def _kernel(spectrum: Tensor, reach: int) -> Tensor:
-    """The symmetric filter with this spectrum, cut to `reach` pixels a side, that leaves brightness alone."""
-    lags = torch.arange(-reach, reach + 1)
-    waves = torch.cos(2 * math.pi * lags[:, None] * FREQUENCIES).to(spectrum)
-    kernel = waves @ spectrum @ waves.T / len(FREQUENCIES) ** 2
+def _kernel(spectrum: Tensor, radius: int, reach: Tensor | int) -> Tensor:
+    """The symmetric filter with this spectrum, zero beyond `reach` pixels a side, that leaves brightness alone."""
+    lags = torch.arange(-radius, radius + 1).to(spectrum)
+    inside = lags.abs() <= reach
+    waves = torch.cos(2 * math.pi * lags[:, None] * FREQUENCIES.to(spectrum)) * inside[..., None]
+    kernel = waves @ spectrum @ waves.mT / len(FREQUENCIES) ** 2
     # Scaling would spread the error of the cut over all frequencies. A smooth bump mends only the lowest.
-    bump = filters.gaussian(lags, reach / 2).to(spectrum)
-    return kernel + (1 - kernel.sum((-2, -1), keepdim=True)) * bump.outer(bump)
+    bump = filters.gaussian(lags.where(inside, 1e3), reach / 2)
+    return kernel + (1 - kernel.sum((-2, -1), keepdim=True)) * bump[..., :, None] * bump[..., None, :]

@@ -13,7 +13,7 @@ from msan.options import Reading
 from msan.sensor import Sensor, fill_gaps
 from msan.training.imagery import POOL, Chunk, Imagery
 
-PATCHES_PER_CELL = 8  # on average, before the pool lets go of it
+PATCHES_PER_CELL = 24  # on average, before the pool lets go of it
 
 
 class Batch(NamedTuple):
