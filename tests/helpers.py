@@ -16,7 +16,7 @@ from msan.cli import main
 from msan.sample import SAMPLE
 
 PLACE = {"crs": "EPSG:32633", "transform": Affine(10, 0, 500_000, 0, -10, 4_000_000)}
-COMMAND = [sys.executable, "-c", "from msan.cli import main; main()"]
+COMMAND = [sys.executable, "-m", "msan"]
 
 
 @cache

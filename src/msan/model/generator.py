@@ -81,7 +81,7 @@ class Generator(nn.Module):
         for efem in self.efems:
             recompute = self.save_memory and torch.is_grad_enabled()
             outputs.append(checkpoint(efem, *outputs, use_reentrant=False) if recompute else efem(*outputs))
-        return self.fuse(outputs[-1]).add_(first)
+        return self.fuse(outputs[-1]).to(first.dtype).add_(first)
 
     def image(self, features: Tensor, scale: int) -> Tensor:
         return shuffle(self.tails[str(scale)](features), scale)

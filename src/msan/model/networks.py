@@ -36,16 +36,29 @@ class Model(nn.Module):
     def forward(self, coarse: Tensor, sensor: Sensor, contrast: Tensor, with_error: bool = False) -> Estimate:
         raise NotImplementedError
 
+    def blended(
+        self, coarse: Tensor, sensor: Sensor, contrast: Tensor, strength: Tensor, with_error: bool = False
+    ) -> Estimate:
+        """Each band's result from bicubic, at a strength of 0, to the model's own at 1."""
+        strength = strength[..., None, None]
+        # A band that could not be measured must not disturb the others.
+        fine, error = self(coarse * (strength > 0), sensor, contrast, with_error)
+        return Estimate(bicubic(coarse, sensor.scale).lerp(fine, strength), error)
+
     @property
     def identity(self) -> str:
         return digest(self.state_dict())[:16]
+
+    @property
+    def device(self) -> torch.device:
+        return self.generator.head.weight.device
 
     def placed(self, device: torch.device, precision: torch.dtype) -> "Model":
         self.precision = precision
         return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def _autocast(self, device: torch.device) -> torch.autocast:
-        return torch.autocast(device.type, self.precision, enabled=self.precision != torch.float32)
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, self.precision, enabled=self.precision != torch.float32)
 
 
 class Consistent(Model):
@@ -79,9 +92,9 @@ class Consistent(Model):
         noise_planes = noise[..., None, None].expand_as(coarse)
         inputs = torch.cat([2 * detail, 2 * (equalised - coarse) / unit, 4 * noise_planes], 1)
         conditions = torch.cat([2 * blur, 2 * noise.sqrt(), torch.full_like(blur[:, :1], sensor.scale - 3)], 1)
-        early, late = (1 + self.gains(conditions))[..., None, None].to(self.precision).chunk(2, 1)
+        early, late = (1 + self.gains(conditions)).view(len(coarse), 2, -1, 1, 1).to(self.precision).unbind(1)
 
-        with self._autocast(coarse.device):
+        with self.autocast():
             first = self.generator.head(inputs.contiguous(memory_format=torch.channels_last))
             features = self.generator.features(first.mul_(early)).mul_(late)
             fine = self.generator.image(features, sensor.scale)
@@ -111,9 +124,11 @@ class Published(Model):
         return self.generator.halo
 
     def forward(self, coarse: Tensor, sensor: Sensor, contrast: Tensor, with_error: bool = False) -> Estimate:
-        with self._autocast(coarse.device):
-            first = self.generator.head((coarse - self.mean).contiguous(memory_format=torch.channels_last))
-            return Estimate(self.generator.image(self.generator.features(first), sensor.scale) + self.mean)
+        # The image itself passes through the head and the tail, so they stay in float32.
+        first = self.generator.head((coarse - self.mean).contiguous(memory_format=torch.channels_last))
+        with self.autocast():
+            features = self.generator.features(first)
+        return Estimate(self.generator.image(features, sensor.scale) + self.mean)
 
     @torch.no_grad()
     def _start_as_bicubic(self) -> None:

@@ -1,6 +1,7 @@
 """One stage's optimisers and discriminators, and the step that moves them."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from msan.training.losses import ADVERSARIAL, LOSSES, Step
 from msan.training.muon import Muon
 from msan.training.patches import Batch, cut_batch, draw_chunks
 from msan.training.recipe import Recipe, Stage
+from msan.training.team import Team
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Materials:
     references: Imagery | None
     vgg: VGG | None
     seed: int
-    device: torch.device
+    team: Team
     adapting: bool  # a trained model, rather than starting from nothing
 
     def patch(self, stage: Stage) -> int:
@@ -41,7 +43,9 @@ class Learner:
             torch.manual_seed(materials.seed)
             names = sorted(ADVERSARIAL & stage.losses.used.keys())
             self.discriminators = nn.ModuleDict({name: self._discriminator(name) for name in names})
-        self.discriminators.to(materials.device).requires_grad_(False)
+        self.discriminators.to(materials.team.device)
+        self._losses = materials.team.shared(model, partial(_losses, list(stage.losses.used)))
+        self._verdicts = materials.team.shared(self.discriminators, _verdicts) if names else None
 
         rate = stage.rate * (stage.adaptation if materials.adapting else 1)
         matrices = {p: None for p in model.generator.parameters() if p.ndim == 4 and stage.optimiser == "muon"}
@@ -60,20 +64,18 @@ class Learner:
             optimiser.zero_grad()
             optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * rate_factor
 
-        weights = self.stage.losses.used
-        losses = {name: LOSSES[name](step) for name in weights}
-        torch.stack([weights[name] * loss for name, loss in losses.items()]).sum().backward()
-
-        self.discriminators.requires_grad_(True)
-        for name, (real, fake) in step.contests.items():
-            discriminator = self.discriminators[name]
-            losses[f"{name}_discriminator"] = loss = relativistic(discriminator(real), discriminator(fake))
-            loss.backward()
         self.discriminators.requires_grad_(False)
+        losses = self._losses(step)
+        torch.stack([weight * losses[name] for name, weight in self.stage.losses.used.items()]).sum().backward()
+        if self._verdicts:
+            self.discriminators.requires_grad_(True)
+            verdicts = self._verdicts(step)
+            torch.stack(list(verdicts.values())).sum().backward()
+            losses |= verdicts
 
         for optimiser in self.optimisers.values():
             optimiser.step()
-        return {name: loss.item() for name, loss in losses.items()}
+        return self.materials.team.mean(losses)
 
     def state_dict(self) -> dict[str, Any]:
         return {name: part.state_dict() for name, part in self._parts.items()}
@@ -94,18 +96,31 @@ class Learner:
 
     def _step(self, number: int) -> Step:
         materials, recipe = self.materials, self.materials.recipe
-        rng = np.random.default_rng([materials.seed, number, 1])
+        seed = materials.seed * materials.team.size + materials.team.rank
+        rng = np.random.default_rng([seed, number, 1])
         scale, side = recipe.scales[number % len(recipe.scales)], materials.patch(self.stage)
         if recipe.sensors == "varied":  # the same work for the network at each scale
             side = side * scale // max(recipe.scales)
 
         def batch(imagery: Imagery, side: int) -> Batch:
             count = self.stage.batch or recipe.batch
-            chunks = draw_chunks(imagery, count, materials.seed, number, recipe.sensors == "varied")
-            return cut_batch(chunks, side, scale, imagery.calibrator.reading, rng, materials.device)
+            chunks = draw_chunks(imagery, count, seed, number, recipe.sensors == "varied")
+            return cut_batch(chunks, side, scale, imagery.calibrator.reading, rng, materials.team.device)
 
         references: Tensor | None = None
         if materials.references and self.stage.losses.pdc:
             references = batch(materials.references, side * scale).pixels
         discriminators = dict(self.discriminators.items())
         return Step(self.model, recipe, batch(materials.imagery, side), rng, materials.vgg, references, discriminators)
+
+
+def _losses(names: list[str], step: Step) -> dict[str, Tensor]:
+    return {name: LOSSES[name](step) for name in names}
+
+
+def _verdicts(step: Step) -> dict[str, Tensor]:
+    """Each discriminator's loss on what the step showed it."""
+    return {
+        f"{name}_discriminator": relativistic(*map(step.discriminators[name], pair))
+        for name, pair in step.contests.items()
+    }

@@ -4,21 +4,18 @@ import logging
 import math
 import time
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal, NamedTuple
 
-from torch.utils.tensorboard import SummaryWriter
-
-from msan.model import Model, save_model
+from msan.model import Model
 from msan.progress import OnProgress, Progress
 from msan.training.checkpoint import State
+from msan.training.journal import Journal
 from msan.training.learner import Learner, Materials
 from msan.training.recipe import Stage
 from msan.training.validation import Validation
 
 log = logging.getLogger(__name__)
 
-CHECKPOINT = "checkpoint.pt"
 SAVE_SECONDS = 20
 CHECKS = 10  # validations in a stage, and one more every CHECK_STEPS
 CHECK_STEPS = 1_000
@@ -36,7 +33,7 @@ class Loop:
     materials: Materials
     budget: Budget
     state: State
-    folder: Path
+    journal: Journal | None  # the leader has it
     started: float  # by the monotonic clock, as if the run had never been interrupted
     progress: OnProgress
 
@@ -44,21 +41,21 @@ class Loop:
         """Leave the model with the weights to keep."""
         state, stages = self.state, self.materials.recipe.active
         self._validation = Validation(self.model, self.materials)
-        self._saved = time.monotonic()
-        total = sum(stage.steps for stage in stages.values())
-        with SummaryWriter(str(self.folder), purge_step=state.step + 1, flush_secs=10) as self._board:
-            if not state.kept:
-                self._keep(self._validation.gain())
-                state.first_gain = state.kept_gain
-            done = 0
-            for index, (name, stage) in enumerate(stages.items()):
-                done += stage.steps
-                if index == state.stage:
-                    self._run_stage(name, stage, end=self.budget.amount * done / total)
-                    self.model.load_state_dict(state.kept)
-                    save_model(self.model, self.folder / f"{name}.safetensors")
-                    state.stage, state.learner = index + 1, {}
-                    self._save()
+        self._tick()
+        self._saved = state.seconds
+        if not state.kept:
+            self._keep(self._gain())
+            state.first_gain = state.kept_gain
+        total, done = sum(stage.steps for stage in stages.values()), 0
+        for index, (name, stage) in enumerate(stages.items()):
+            done += stage.steps
+            if index == state.stage:
+                self._run_stage(name, stage, end=self.budget.amount * done / total)
+                self.model.load_state_dict(state.kept)
+                state.stage, state.learner = index + 1, {}
+                if self.journal:
+                    self.journal.save_stage(name, self.model)
+                    self.journal.save_state()
         self.model.load_state_dict(state.kept)
 
     def _run_stage(self, name: str, stage: Stage, end: float) -> None:
@@ -68,25 +65,21 @@ class Loop:
         if state.learner:
             learner.load_state_dict(state.learner)
         else:
-            state.stage_start, state.stage_gain, state.checks, state.setbacks = (
-                self._spent,
-                state.kept_gain,
-                0,
-                0,
-            )
+            self._tick()
+            state.stage_start, state.stage_gain = self._spent, state.kept_gain
+            state.checks = state.setbacks = 0
         end = round(end) if self.budget.unit == "steps" else end
 
         def fraction() -> float:
-            return (
-                min(1, (self._spent - state.stage_start) / (end - state.stage_start)) if end > state.stage_start else 1
-            )
+            length = end - state.stage_start
+            return min(1, (self._spent - state.stage_start) / length) if length > 0 else 1
 
         while (before := fraction()) < 1 and state.setbacks < MAX_SETBACKS:
             losses = learner.learn(state.step, stage.rate_factor(before) * 0.5**state.setbacks)
             state.step += 1
-            for loss, value in losses.items():
-                if state.step <= 100 or state.step % 10 == 0:
-                    self._board.add_scalar(f"loss/{loss}", value, state.step)
+            self._tick()
+            if self.journal and (state.step <= 100 or state.step % 10 == 0):
+                self.journal.record({f"loss/{loss}": value for loss, value in losses.items()})
 
             sound = math.isfinite(sum(losses.values()))
             checks = math.floor(fraction() * CHECKS)
@@ -99,19 +92,21 @@ class Loop:
                 self.model.load_state_dict(state.kept)
                 learner = Learner(self.model, stage, self.materials)
 
-            if time.monotonic() - self._saved > SAVE_SECONDS:
-                state.learner = learner.state_dict()
-                self._save()
+            if self.journal and state.seconds - self._saved >= SAVE_SECONDS:
+                state.learner, self._saved = learner.state_dict(), state.seconds
+                self.journal.save_state()
             status = f"step {state.step}, {state.kept_gain:+.2f} dB over bicubic"
             self.progress(Progress("training", min(1, self._spent / self.budget.amount), f"{name}, {status}"))
 
     def _check(self, stage: Stage) -> bool:
         """Validate, and keep the weights if they deserve it. False if they have diverged."""
-        gain = self._validation.gain()
-        self._board.add_scalar("validation/gain_db", gain, self.state.step)
+        gain = self._gain()
+        if self.journal:
+            self.journal.record({"validation/gain_db": gain})
         if not math.isfinite(gain) or (stage.tolerance and gain < self.state.stage_gain - stage.tolerance):
             return False
-        self._board.add_image("validation/bicubic_result_reference", self._validation.picture(), self.state.step)
+        if self.journal:
+            self.journal.show(self._validation.picture())
         if stage.keep == "last" or gain > self.state.kept_gain:
             self._keep(gain)
         return True
@@ -120,11 +115,12 @@ class Loop:
         self.state.kept = {name: tensor.clone() for name, tensor in self.model.state_dict().items()}
         self.state.kept_gain = gain
 
-    def _save(self) -> None:
-        self.state.seconds = time.monotonic() - self.started
-        self.state.save(self.folder / CHECKPOINT)
-        self._saved = time.monotonic()
+    def _gain(self) -> float:
+        return self.materials.team.agreed(self._validation.gain())
+
+    def _tick(self) -> None:
+        self.state.seconds = self.materials.team.agreed(time.monotonic() - self.started)
 
     @property
     def _spent(self) -> float:
-        return self.state.step if self.budget.unit == "steps" else time.monotonic() - self.started
+        return self.state.step if self.budget.unit == "steps" else self.state.seconds

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -13,19 +14,22 @@ import torch
 
 from msan.calibration import Calibrator
 from msan.errors import MsanError
-from msan.files import StrPath, claimed, identities, refuse_to_replace
+from msan.files import StrPath, identities, refuse_to_replace
+from msan.memory import reusing_memory
 from msan.metrics.vgg import VGG
-from msan.model import Card, Model, Precision, Published, build, choose_device, load_model, save_model
-from msan.options import Reading, Sources, checked, listed
+from msan.model import Card, Model, Precision, Published, build, choose_device, load_model
+from msan.options import Reading, Sources, asked, checked, listed
 from msan.progress import OnProgress, silent
 from msan.raster import Scene, discover, open_scenes, session
 from msan.training.checkpoint import State
 from msan.training.imagery import Imagery
+from msan.training.journal import folder_of, journal_for
 from msan.training.learner import Materials
-from msan.training.loop import CHECKPOINT, Budget, Loop
+from msan.training.loop import Budget, Loop
 from msan.training.losses import NEED_VGG
 from msan.training.patches import draw_chunks
 from msan.training.recipe import Recipe, load_recipe
+from msan.training.team import Team, joined
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +72,6 @@ def train(
     """Learn a model from rasters or folders, and write it to `output`. The same call resumes an interrupted run."""
     started = time.monotonic()
     path, reading = Path(output), checked(reading)
-    folder = path.with_name(f"{path.name}.run")
     choices = {"size": size, "scales": None if scale is None else [scale]}
     plan = load_recipe(recipe, config).changed({key: value for key, value in choices.items() if value is not None})
     if model and from_scratch:
@@ -78,35 +81,32 @@ def train(
     budget = _budget(plan, minutes, steps)
     where, dtype = choose_device(device, precision)
 
-    with session():
+    with session(), reusing_memory(), joined(where) as team:
         scenes = _scenes(imagery, reading)
         examples = _scenes(references, {}) if references and "pdc" in plan.losses else []
         inputs = [name for scene in scenes + examples for name in scene.paths]
         refuse_to_replace(path, identities(inputs), overwrite)
-        materials = _materials(plan, scenes, examples, reading, seed, where, start is not None)
+        materials = _materials(plan, scenes, examples, reading, seed, team, start is not None)
 
         origin = start.identity if start else None
         facts = {"recipe": recipe, "settings": plan.model_dump(mode="json"), "seed": seed, "start": origin}
         described = [(scene.source.name, str(scene.grid)) for scene in scenes + examples]
-        asked = sorted((key, str(value)) for key, value in reading.items() if value not in (None, False, "auto", {}))
-        fingerprint = hashlib.sha256(repr((facts, budget, described, asked)).encode()).hexdigest()
-        network = _network(materials, start, facts | {"msan": version("msan")}).placed(where, dtype)
+        fingerprint = hashlib.sha256(repr((facts, budget, described, asked(reading))).encode()).hexdigest()
+        network = _network(materials, start, facts | {"msan": version("msan")}).placed(team.device, dtype)
 
         try:
-            with claimed(folder, path):
-                state = _state(folder, fingerprint, overwrite)
-                Loop(network, materials, budget, state, folder, started - state.seconds, progress).run()
-                outcome = {"steps": state.step, "gain_db": round(state.kept_gain, 3)}
+            with journal_for(path, fingerprint, overwrite) if team.leads else nullcontext() as journal:
+                state = team.agreed(journal.state if journal else State(fingerprint))
+                Loop(network, materials, budget, state, journal, started - state.seconds, progress).run()
+                outcome = {"steps": state.step, "processes": team.size, "gain_db": round(state.kept_gain, 3)}
                 network.card = network.card.model_copy(update={"provenance": network.card.provenance | outcome})
-                save_model(network, path)
-                (folder / CHECKPOINT).unlink()
-        except OSError as error:
-            raise MsanError(f"Cannot write in {folder}: {error.strerror}. The same command resumes.") from error
+                if journal:
+                    journal.finish(network)
         except torch.OutOfMemoryError as error:
             raise MsanError("The GPU ran out of memory. In --config, set save_memory or lower batch.") from error
     if not state.step:
         log.warning("The time was up before the first step. Give more --minutes.")
-    return Trained(path, folder, state.step, state.first_gain, state.kept_gain)
+    return Trained(path, folder_of(path), state.step, state.first_gain, state.kept_gain)
 
 
 def _start(plan: Recipe, path: StrPath | None, size: str | None) -> Model | None:
@@ -163,7 +163,7 @@ def _materials(
     examples: Sequence[Scene],
     reading: Reading,
     seed: int,
-    device: torch.device,
+    team: Team,
     adapting: bool,
 ) -> Materials:
     patch = max(stage.patch or plan.patch for stage in plan.active.values())
@@ -177,10 +177,10 @@ def _materials(
         references = Imagery(large, Calibrator({}, estimate=False), side, keep_aside=False)
     vgg = None
     if NEED_VGG & plan.losses:
-        vgg = VGG(plan.vgg.weights).to(device)
+        vgg = VGG(plan.vgg.weights).to(team.device)
         needs = {"pcc1": [plan.vgg.deep], "pcc2": [plan.vgg.shallow], "exemplar_features": plan.vgg.layers}
         vgg.require([layer for loss in sorted(NEED_VGG & plan.losses) for layer in needs[loss]])
-    return Materials(plan, imagery, references, vgg, seed, device, adapting)
+    return Materials(plan, imagery, references, vgg, seed, team, adapting)
 
 
 def _network(materials: Materials, start: Model | None, provenance: dict[str, Any]) -> Model:
@@ -197,19 +197,3 @@ def _network(materials: Materials, start: Model | None, provenance: dict[str, An
         model.mean[:, 0, 0] = torch.stack([chunk.pixels.mean((1, 2)) for chunk in chunks]).mean(0)
     model.generator.save_memory = plan.save_memory
     return model
-
-
-def _state(folder: Path, fingerprint: str, overwrite: bool) -> State:
-    if (folder / CHECKPOINT).exists():
-        state = State.load(folder / CHECKPOINT)
-        if state.fingerprint == fingerprint:
-            log.info("Resuming from step %d.", state.step)
-            return state
-        if not overwrite:
-            raise MsanError(
-                f"{folder} holds an unfinished run with other imagery or settings. "
-                "Repeat that command to finish it, or pass --overwrite to discard it."
-            )
-    for old_log in folder.glob("events.out.tfevents.*"):
-        old_log.unlink()
-    return State(fingerprint)

@@ -24,7 +24,7 @@ class Validation:
             side = min(COARSE_SIDE * scale, imagery.side)
             for start in range(0, len(imagery.kept_aside), AT_ONCE):
                 chunks = imagery.kept_aside[start : start + AT_ONCE]
-                batch = cut_batch(chunks, side, scale, imagery.calibrator.reading, rng, materials.device)
+                batch = cut_batch(chunks, side, scale, imagery.calibrator.reading, rng, materials.team.device)
                 self._pairs.append(Step(model, materials.recipe, batch, rng).pair)
 
     def gain(self) -> float:

@@ -1,0 +1,76 @@
+"""What a run leaves in its folder: a checkpoint, each stage's model, and a log for TensorBoard."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
+
+from msan.errors import MsanError
+from msan.files import claimed
+from msan.model import Model, save_model
+from msan.training.checkpoint import State
+
+log = logging.getLogger(__name__)
+
+CHECKPOINT = "checkpoint.pt"
+
+
+def folder_of(output: Path) -> Path:
+    return output.with_name(f"{output.name}.run")
+
+
+@dataclass
+class Journal:
+    output: Path
+    state: State
+    board: SummaryWriter
+
+    def record(self, values: dict[str, float]) -> None:
+        for name, value in values.items():
+            self.board.add_scalar(name, value, self.state.step)
+
+    def show(self, picture: Tensor) -> None:
+        self.board.add_image("validation/bicubic_result_reference", picture, self.state.step)
+
+    def save_state(self) -> None:
+        self.state.save(folder_of(self.output) / CHECKPOINT)
+
+    def save_stage(self, name: str, model: Model) -> None:
+        save_model(model, folder_of(self.output) / f"{name}.safetensors")
+
+    def finish(self, model: Model) -> None:
+        save_model(model, self.output)
+        (folder_of(self.output) / CHECKPOINT).unlink()
+
+
+@contextmanager
+def journal_for(output: Path, fingerprint: str, overwrite: bool) -> Iterator[Journal]:
+    """Holds the folder against other runs. Its state is that of the same command's checkpoint, if there is one."""
+    folder = folder_of(output)
+    try:
+        with claimed(folder, output):
+            state = _state(folder, fingerprint, overwrite)
+            with SummaryWriter(str(folder), purge_step=state.step + 1, flush_secs=10) as board:
+                yield Journal(output, state, board)
+    except OSError as error:
+        raise MsanError(f"Cannot write in {folder}: {error.strerror}. The same command resumes.") from error
+
+
+def _state(folder: Path, fingerprint: str, overwrite: bool) -> State:
+    if (folder / CHECKPOINT).exists():
+        state = State.load(folder / CHECKPOINT)
+        if state.fingerprint == fingerprint:
+            log.info("Resuming from step %d.", state.step)
+            return state
+        if not overwrite:
+            raise MsanError(
+                f"{folder} holds an unfinished run with other imagery or settings. "
+                "Repeat that command to finish it, or pass --overwrite to discard it."
+            )
+    for old_log in folder.glob("events.out.tfevents.*"):
+        old_log.unlink()
+    return State(fingerprint)
