@@ -15,10 +15,10 @@ class Failures:
     """Among several sources, each failure is reported as it happens and the rest go on."""
 
     def __init__(self, sources: int) -> None:
-        self._sources, self.count = sources, 0
+        self.sources, self.count = sources, 0
 
     def add(self, error: MsanError) -> None:
-        if self._sources == 1:
+        if self.sources == 1:
             raise error
         self.count += 1
         logging.getLogger("msan").error("%s", error)
@@ -29,6 +29,16 @@ class Failures:
             yield
         except MsanError as error:
             self.add(error)
+
+
+@contextmanager
+def needing(extra: str, purpose: str) -> Iterator[None]:
+    """Around the imports of an optional extra."""
+    try:
+        yield
+    except ImportError as error:
+        remedy = f'pip install ".[{extra}]" in msan\'s checkout'
+        raise MsanError(f"{purpose} needs {error.name or 'more'}, from the {extra} extra: {remedy}.") from error
 
 
 @contextmanager

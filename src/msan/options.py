@@ -42,6 +42,12 @@ def checked(reading: Reading) -> Reading:
     return reading
 
 
+def asked(reading: Reading) -> list[tuple[str, str]]:
+    """The options that are not at their defaults, alike from the command and from Python."""
+    defaults: tuple[object, ...] = None, "auto", {}
+    return sorted((key, str(value)) for key, value in reading.items() if value is not False and value not in defaults)
+
+
 def listed(sources: Sources) -> list[str]:
     """Sources stay text: a URL or a path inside a zip does not survive being made a `Path`."""
     names = [os.fspath(s) for s in ([sources] if isinstance(sources, str | os.PathLike) else sources)]

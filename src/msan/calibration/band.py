@@ -1,6 +1,7 @@
 """One band's calibration, and how it prepares that band for a network."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -14,6 +15,8 @@ from msan.sensor import Sensor, fill_gaps
 # The goal is what the sensor would record at a finer spacing, and that is soft too.
 # So only this share of the measured blur is undone.
 UNDONE = {2: 0.5, 3: 0.78, 4: 0.97}
+
+Blur = TypeVar("Blur", float, Tensor)
 
 
 class BandCalibration(BaseModel):
@@ -40,7 +43,12 @@ class BandCalibration(BaseModel):
     def blur_to_undo(self, scale: int, reading: Reading) -> float:
         if (given := reading.get("blur", "auto")) != "auto":
             return given
-        return self.blur * UNDONE[scale] if self.blur > 0 else self.blur
+        return blur_to_undo(self.blur, scale)
+
+
+def blur_to_undo(measured: Blur, scale: int) -> Blur:
+    """Aliasing, which is below zero, is undone whole."""
+    return measured - (measured > 0) * measured * (1 - UNDONE[scale])
 
 
 def normalise(pixels: Pixels, bands: Sequence[BandCalibration]) -> Tensor:

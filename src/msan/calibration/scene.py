@@ -3,7 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, PositiveFloat
 
 from msan.calibration.band import BandCalibration
 from msan.calibration.measure import measure
@@ -16,6 +16,15 @@ class Calibration(BaseModel):
     """One entry for each band of a scene, None unless it is imagery. `msan info --json` holds one."""
 
     calibration: list[BandCalibration | None]
+    pixel_metres: PositiveFloat | None = None
+
+    @classmethod
+    def load(cls, path: Path) -> "Calibration":
+        try:
+            with validating(f"{path} is not a calibration from `msan info --json`"):
+                return cls.model_validate_json(path.read_text("utf-8-sig"))
+        except (OSError, UnicodeError) as error:
+            raise MsanError(f"Cannot read the calibration {path} as UTF-8 text: {error}.") from error
 
 
 class Calibrator:
@@ -56,11 +65,7 @@ def findings(scene: Scene, calibration: dict[int, BandCalibration], scale: int, 
 
 
 def _load(path: Path, scene: Scene) -> dict[int, BandCalibration]:
-    try:
-        with validating(f"{path} is not a calibration from `msan info --json`"):
-            entries = Calibration.model_validate_json(path.read_text("utf-8-sig")).calibration
-    except (OSError, UnicodeError) as error:
-        raise MsanError(f"Cannot read the calibration {path} as UTF-8 text: {error}.") from error
+    entries = Calibration.load(path).calibration
     if [entry is not None for entry in entries] != [band.role == "imagery" for band in scene.bands]:
         raise MsanError(
             f"{path} is for other bands than those of {scene.source.path}. "

@@ -1,133 +1,115 @@
-"""One scene's enlargement, as independent tasks."""
+"""A plan and the files that its results go to, written at once or in parts."""
 
-import math
-from collections.abc import Callable, Iterator
+import hashlib
+import os
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple
 
-import numpy as np
-
-from msan.calibration import BandCalibration
 from msan.inference import local
-from msan.inference.tile import Enlarger, groups_with_outputs, repeat
-from msan.model import Model
-from msan.options import Reading
-from msan.raster import Box, Layer, Output, Pixels, Scene, with_tags
-from msan.raster.write import BLOCK
+from msan.inference.plan import Plan, Result, Task
+from msan.options import asked
+from msan.raster import Box, Output, Parts, Pixels, with_tags
 
-# Output pixels a side, by scale: about 400 input pixels, and a whole number of the file's blocks.
-TILES = {2: 768, 3: 1280, 4: 1536}
-TILE_BYTES = 2**26  # of input, so that hundreds of bands get smaller tiles
-
-
-class Part(NamedTuple):
-    """Some bands of one tile of the output, as they are stored."""
-
-    box: Box
-    bands: list[int]
-    values: np.ndarray
-    error: np.ndarray | None = None
-    mask: np.ndarray | None = None
+Advance = Callable[[float], None]
 
 
 @dataclass(frozen=True)
 class Job:
-    scene: Scene
-    model: Model
-    scale: int
-    calibration: dict[int, BandCalibration]
-    reading: Reading
+    plan: Plan
     output: Output
-    error_path: Path | None = None
+    errors: Output | None = None
+    boxes: Sequence[Box] = ()  # of its parts, once it is split
+    key: str = ""
 
-    def tagged(self, tags: dict[str, str]) -> "Job":
-        """With these tags in the output, and in each band how it was treated."""
-        bands = list(self.output.bands)
-        for position, entry in self.calibration.items():
+    @classmethod
+    def described(cls, plan: Plan, output: Output, error_path: Path | None = None) -> "Job":
+        """With tags that say what made the output, and how each band was treated."""
+        bands = list(output.bands)
+        for position, entry in plan.calibration.items():
             used = {
-                "MSAN_BLUR": f"{entry.blur_to_undo(self.scale, self.reading):.3f}",
+                "MSAN_BLUR": f"{entry.blur_to_undo(plan.scale, plan.request.reading):.3f}",
                 "MSAN_NOISE": f"{entry.noise_in_data_units:.4g}",
                 "MSAN_STRENGTH": f"{entry.strength:.2f}",
             }
             bands[position] = replace(bands[position], tags=with_tags(bands[position].tags, used))
-        return replace(self, output=replace(self.output, bands=bands, tags=with_tags(self.output.tags, tags)))
-
-    def check_space(self) -> None:
-        for output in filter(None, (self.output, self._errors)):
-            output.check_space(fmean(band.valid_share for band in self.calibration.values()))
-
-    def run(self, tile: int | None, advance: Callable[[float], None]) -> None:
-        whole = self.output.grid.box
-        size = tile * self.scale if tile else self._default_tile
-        error_band = {position: n for n, position in enumerate(sorted(self.calibration))}
-        with ExitStack() as stack:
-            writer = stack.enter_context(self.output.writing())
-            errors = self._errors and stack.enter_context(self._errors.writing())
-            tiles = whole.reduced(size).area
-            done = 0
-            for part in stack.enter_context(closing(local.run(self._tasks(size), tiles))):
-                if part.bands:
-                    writer.write(part.box, part.bands, part.values)
-                if part.mask is not None:
-                    writer.write_mask(part.box, part.mask)
-                if errors and part.error is not None:
-                    errors.write(part.box, [error_band[position] for position in part.bands], part.error)
-                done += part.values.size
-                advance(done / (whole.area * len(self.output.bands)))
+        output = replace(output, bands=bands, tags=with_tags(output.tags, plan.request.tags))
+        errors = [bands[position].as_error() for position in sorted(plan.calibration)]
+        return cls(plan, output, replace(output, path=error_path, bands=errors, options={}) if error_path else None)
 
     @property
-    def _default_tile(self) -> int:
-        side = math.isqrt(TILE_BYTES // (len(self.output.bands) * self.output.dtype.itemsize))
-        return min(TILES[self.scale], math.ceil(side * self.scale / BLOCK) * BLOCK)
+    def outputs(self) -> list[Output]:
+        return [self.output, self.errors] if self.errors else [self.output]
 
-    @cached_property
-    def _errors(self) -> Output | None:
-        bands = [self.output.bands[position].as_error() for position in sorted(self.calibration)]
-        return replace(self.output, path=self.error_path, bands=bands, options={}) if self.error_path else None
+    @property
+    def has_vrt(self) -> bool:
+        return any(output.driver == "VRT" for output in self.outputs)
 
-    def _tasks(self, size: int) -> Iterator[Callable[[], Part]]:
-        """Reading happens here, so the tasks themselves touch no file and can run on any thread."""
-        for box in self.output.grid.box.tiles(size):
-            for layer, enlargers in zip(self.scene.layers, self._enlargers, strict=True):
-                yield from self._layer_tasks(box, layer, enlargers)
+    def check_space(self) -> None:
+        for output in self.outputs:
+            output.check_space(fmean(band.valid_share for band in self.plan.calibration.values()))
 
-    @cached_property
-    def _enlargers(self) -> list[list[tuple[Enlarger, list[int], slice]]]:
-        def enlarger(layer: Layer, group: list[int]) -> Enlarger:
-            bands = [self.calibration[layer.positions[band]] for band in group]
-            return Enlarger(self.model, bands, self.scale * layer.ratio, self.reading, bool(self.error_path))
+    def run(self, advance: Advance = lambda fraction: None) -> None:
+        if not self.has_vrt:
+            self._write(advance)
+            return
+        job = self.split()
+        for number, box in enumerate(job.boxes, 1):
+            job.run_part(box)
+            advance(number / len(job.boxes))
+        job.join()
 
-        return [
-            [(enlarger(layer, group), group, new) for group, new in groups_with_outputs(layer.raster.imagery)]
-            for layer in self.scene.layers
-        ]
+    def split(self) -> "Job":
+        """Into parts of about four tiles a side, under a key that changes with whatever shapes their pixels."""
+        plan, output = self.plan, self.output
+        boxes = list(output.grid.box.tiles(plan.tile_side * plan.scale * (4 // plan.scale)))
+        stats = (Path(path).stat() for path in plan.scene.paths if os.access(path, os.F_OK))
+        source = plan.scene.source.name, [(stat.st_size, stat.st_mtime_ns) for stat in stats]
+        # Tags hold the model, and the calibration to the digits that machines agree on.
+        tags = output.tags, [band.tags for band in output.bands]
+        levels = [(band.low, band.span) for band in plan.calibration.values()]
+        facts = source, boxes, str(output.grid), tags, levels, dict(output.options), asked(plan.request.reading)
+        return replace(self, boxes=boxes, key=hashlib.sha256(repr(facts).encode()).hexdigest()[:12])
 
-    def _layer_tasks(
-        self, box: Box, layer: Layer, enlargers: list[tuple[Enlarger, list[int], slice]]
-    ) -> Iterator[Callable[[], Part]]:
-        raster, factor = layer.raster, self.scale * layer.ratio
-        wanted = box.shifted(layer.area.top * self.scale, layer.area.left * self.scale)
-        held = wanted.reduced(factor).grown(max((enlarger.halo for enlarger, *_ in enlargers), default=0)) & raster.box
-        values, valid = raster.read(held, range(len(raster.bands)))
+    def is_done(self, box: Box) -> bool:
+        return all(parts.of(box).path.exists() for parts in self._parts)
 
-        def enlarge(enlarger: Enlarger, group: list[int], new: slice) -> Part:
-            pixels, error = enlarger(Pixels(values[group], valid[group]), held, wanted)
-            stored = self.output.encode(Pixels(pixels.values[new], pixels.valid[new]))
-            error = None if error is None else np.where(pixels.valid[new], error[new], np.nan)
-            return Part(box, [layer.positions[band] for band in group[new]], stored, error)
+    def run_part(self, box: Box) -> None:
+        if not self.is_done(box):
+            plan = replace(self.plan, scene=self.plan.scene.cropped(box.reduced(self.plan.scale)))
+            output, *errors = (parts.of(box) for parts in self._parts)
+            Job(plan, output, errors[0] if errors else None).run()
 
-        def copy(bands: list[int]) -> Part:
-            pixels = Pixels(*(repeat(array[bands], held, wanted, factor) for array in (values, valid)))
-            part = Part(box, [layer.positions[band] for band in bands], self.output.encode(pixels))
-            if not self.output.has_mask:
-                return part
-            shown = np.max(valid[[band.role != "alpha" for band in raster.bands]], axis=0)
-            return part._replace(mask=repeat(shown, held, wanted, factor))
+    def join(self) -> None:
+        for parts in reversed(self._parts):
+            parts.join(self.boxes)
 
-        yield from (partial(enlarge, *arguments) for arguments in enlargers)
-        if (others := sorted(set(range(len(values))) - set(raster.imagery))) or self.output.has_mask:
-            yield partial(copy, others)
+    @property
+    def _parts(self) -> list[Parts]:
+        return [Parts(output, self.key) for output in self.outputs]
+
+    def _write(self, advance: Advance) -> None:
+        whole = self.output.grid.box
+        error_band = {position: n for n, position in enumerate(sorted(self.plan.calibration))}
+        tasks = (partial(self._stored, task) for task in self.plan.tasks(whole, self.output.has_mask))
+        with ExitStack() as stack:
+            writer = stack.enter_context(self.output.writing())
+            errors = self.errors and stack.enter_context(self.errors.writing())
+            done = 0
+            for result in stack.enter_context(closing(local.run(tasks, whole.reduced(self.plan.tile_side).area))):
+                box, bands, (values, _), error, mask = result
+                if bands:
+                    writer.write(box, bands, values)
+                if mask is not None:
+                    writer.write_mask(box, mask)
+                if errors and error is not None:
+                    errors.write(box, [error_band[position] for position in bands], error)
+                done += values.size
+                advance(done / (whole.area * len(self.output.bands)))
+
+    def _stored(self, task: Task) -> Result:
+        result = task()
+        return result._replace(pixels=Pixels(self.output.encode(result.pixels), result.pixels.valid))

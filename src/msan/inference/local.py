@@ -17,6 +17,9 @@ def run(tasks: Iterable[Callable[[], Result]], tiles: int) -> Generator[Result, 
     """Results in order. Only a few tasks are drawn ahead, so memory does not grow with their number."""
     cores = torch.get_num_threads()
     workers = min(cores, MAX_WORKERS, tiles)
+    if workers <= 1:
+        yield from (task() for task in tasks)
+        return
     pending: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(-(-cores // workers),))
     try:

@@ -79,7 +79,7 @@ class Enlarger:
 
     @cached_property
     def _conditions(self) -> tuple[Sensor, Tensor]:
-        return conditions([self.group], self._scale, self.reading, next(self.model.parameters()).device)
+        return conditions([self.group], self._scale, self.reading, self.model.device)
 
     @property
     def _reach(self) -> int:
@@ -90,7 +90,7 @@ class Enlarger:
         seen = core.grown(self._reach - self._spare) & held
         try:
             planes = self._predict(image[seen.within(held)][None])
-            return planes[core.enlarged(self._scale).within(seen.enlarged(self._scale))].cpu()
+            return _fetched(planes[core.enlarged(self._scale).within(seen.enlarged(self._scale))])
         except torch.OutOfMemoryError:
             if max(core.shape) <= MIN_SPLIT:
                 raise MsanError("The GPU has no memory for even a small tile. Free it, or use --device cpu.") from None
@@ -102,14 +102,16 @@ class Enlarger:
 
     def _predict(self, coarse: Tensor) -> Tensor:
         sensor, contrast = self._conditions
-        coarse = coarse.to(contrast.device)
-        strength = torch.tensor([[[band.strength]] for band in self.group]).to(coarse)
-        if not (strength.any() or self.with_error):
+        if contrast.is_cuda:
+            coarse = coarse.contiguous().pin_memory()
+        coarse = coarse.to(contrast.device, non_blocking=contrast.is_cuda)
+        strengths = [band.strength for band in self.group]
+        if not (any(strengths) or self.with_error):
             return bicubic(coarse, self._scale)
-        # A band that could not be measured must not disturb the others.
-        fine, error = self.model(coarse * (strength > 0), sensor, contrast, self.with_error)
-        if strength.min() < 1:
-            fine = bicubic(coarse, self._scale).lerp(fine, strength)
+        if min(strengths) == 1:
+            fine, error = self.model(coarse, sensor, contrast, self.with_error)
+        else:
+            fine, error = self.model.blended(coarse, sensor, contrast, coarse.new_tensor([strengths]), self.with_error)
         return fine if error is None else torch.cat([fine, error])
 
     def _hold_at_zero(self, values: np.ndarray, pixels: Pixels, held: Box, wanted: Box) -> None:
@@ -123,6 +125,11 @@ class Enlarger:
                 near = F.max_pool2d(torch.from_numpy(negative).float()[None], 2 * BICUBIC_REACH + 1, 1, BICUBIC_REACH)
                 free = repeat(near[0].numpy() > 0, held, wanted, self.factor)
             np.maximum(plane, 0, out=plane, where=np.logical_not(free))
+
+
+def _fetched(planes: Tensor) -> Tensor:
+    """On the CPU. Pinned memory takes them from a GPU several times faster, and PyTorch reuses it."""
+    return torch.empty(planes.shape, pin_memory=True).copy_(planes) if planes.is_cuda else planes.cpu()
 
 
 def repeat(array: np.ndarray, held: Box, wanted: Box, factor: int) -> np.ndarray:

@@ -1,43 +1,43 @@
-"""`msan.upscale`: settle what is written where, refuse what cannot work, and run one job for each scene."""
+"""`msan.upscale`, for files and for arrays."""
 
-import logging
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack, overload
 
-from msan.calibration import Calibrator, findings
-from msan.errors import Failures, MsanError
-from msan.files import StrPath, identities, refuse_to_replace
-from msan.inference.destinations import Destinations
-from msan.inference.job import Job
-from msan.model import Consistent, Look, Model, Precision, ready_model
+from msan.errors import MsanError, needing
+from msan.files import StrPath
+from msan.inference.arrays import Arrays
+from msan.inference.cluster import Cluster, connected
+from msan.inference.rasters import Rasters, Upscaled
+from msan.inference.request import Request
+from msan.memory import reusing_memory
+from msan.model import Look, Model, Precision, ready_model
 from msan.options import Reading, Sources, checked, listed
-from msan.progress import OnProgress, share, silent
-from msan.raster import Output, discover, open_scenes, session, tags_of
+from msan.progress import OnProgress, silent
+from msan.raster import session
 
-log = logging.getLogger(__name__)
-
-MIN_TILE, MAX_TILE = 8, 4096
-
-
-@dataclass(frozen=True)
-class Upscaled:
-    """One output, and what was decided about its source. Its text is what `--dry-run` prints."""
-
-    source: str
-    path: Path
-    description: str
-    decisions: list[str]
-
-    def __str__(self) -> str:
-        return "\n  ".join([f"{self.source} -> {self.path}", self.description, *self.decisions])
+if TYPE_CHECKING:
+    from distributed import Client
 
 
-def upscale(
-    sources: Sources,
-    output: StrPath,
+class ArrayLike(Protocol):
+    """NumPy's and Dask's arrays, and xarray's DataArray and Dataset."""
+
+    @property
+    def nbytes(self) -> Any: ...
+
+
+Same = TypeVar("Same", bound=ArrayLike)
+
+
+@overload
+def upscale(sources: Sources, output: StrPath, **options: Any) -> list[Upscaled]: ...
+@overload
+def upscale(sources: Same, **options: Any) -> Same: ...
+def upscale(  # type: ignore[misc]
+    sources: Any,
+    output: StrPath | None = None,
     *,
     scale: int | None = None,
     model: StrPath | Model | None = None,
@@ -47,76 +47,52 @@ def upscale(
     co: Mapping[str, Any] | None = None,
     device: str | None = None,
     precision: Precision = "auto",
+    scheduler: "str | Client | None" = None,
     tile: int | None = None,
     dry_run: bool = False,
     overwrite: bool = False,
     progress: OnProgress = silent,
     **reading: Unpack[Reading],
-) -> list[Upscaled]:
-    """Write each source `scale` times finer, in the same place, and return what was written.
+) -> Any:
+    """Enlarge rasters `scale` times, in the same place.
 
-    Several sources go to a folder. One that fails is logged while the rest are done, and the error comes last.
+    Files and folders are written to `output`, and a list of what was written is returned.
+    A NumPy, Dask or xarray array is returned as the same kind, lazily if it came so.
     """
-    reading = checked(reading)
-    if tile is not None and not MIN_TILE <= tile <= MAX_TILE:
-        raise MsanError(f"--tile is from {MIN_TILE} to {MAX_TILE} input pixels, not {tile}.")
-    network = ready_model(model, look, device, precision)
-    scale = network.card.scale_for(scale)
-    if uncertainty and not isinstance(network, Consistent):
-        raise MsanError("A model from the paper's recipe has no uncertainty. Leave out --uncertainty.")
+    is_array = hasattr(sources, "nbytes")
+    network = ready_model(model, look, "cpu" if scheduler or is_array else device, precision)
+    request = Request(network, network.card.scale_for(scale), checked(reading), bool(uncertainty), tile)
+    if is_array:
+        if output or uncertainty or cog or co or scheduler or dry_run:
+            raise MsanError("An array's result is returned, so options about files and schedulers do not apply.")
+        with session():
+            return _upscale_array(sources, Arrays(request, device, precision, progress))
+    if output is None:
+        raise MsanError("Name the output: msan.upscale(source, output).")
 
-    with session():
-        given = listed(sources)
-        found = discover(given, exclude=[Path(path) for path in (output, uncertainty) if path])
-        separate = found[:1] if reading.get("stack") else found
-        from_folder = Path(given[0]).is_dir() and not reading.get("stack")
-        places = Destinations(separate, output, uncertainty, from_folder)
-        failures = Failures(len(separate))
-        scenes = list(open_scenes(found, reading, failures.add))
-        inputs = identities([*(source.path for source in found), *(path for s in scenes for path in s.paths)])
-        calibrator = Calibrator(reading, estimate=isinstance(network, Consistent))
-        provenance = _provenance(network, scale)
-
-        results = []
-        for number, scene in enumerate(scenes):
-            paths = places.of(scene.source)
-            ours = [path for path in paths if provenance.items() <= tags_of(path).items()]
-            if places.is_folder and not overwrite and ours == paths and not identities(paths) & inputs:
-                log.info("%s is already done.", paths[0])
-                continue
-            with failures.caught():
-                grid = scene.grid.cropped(scene.grid.box, scale)
-                target = Output(paths[0], grid, scene.bands, scene.tags, cog, co or {})
-                target.check_options()
-                for path in paths:
-                    refuse_to_replace(path, inputs, overwrite or (places.is_folder and path in ours))
-                job = Job(scene, network, scale, calibrator(scene), reading, target, *paths[1:]).tagged(provenance)
-                job.check_space()
-                result = _described(job)
-                if not dry_run:
-                    for decision in result.decisions:
-                        log.info("%s: %s", Path(scene.source.path).name, decision)
-                    job.run(tile, share(progress, "upscaling", number, len(scenes), paths[0].name))
-                results.append(result)
-    if failures.count:
-        raise MsanError(f"{failures.count} of {len(separate)} sources failed. A rerun does only what is missing.")
-    return results
+    if scheduler:  # workers have their own working folders
+        sources = [str(Path(name).absolute()) if os.access(name, os.F_OK) else name for name in listed(sources)]
+        output, uncertainty = _absolute(output), uncertainty and _absolute(uncertainty)
+    with session(), reusing_memory():
+        rasters = Rasters(request, sources, output, uncertainty, cog, co or {}, overwrite)
+        if dry_run:
+            return rasters.describe()
+        if not scheduler:
+            return rasters.run(progress)
+        with connected(scheduler) as client:
+            (cluster := Cluster(client, device, precision)).check_shared(Path(output))
+            return rasters.run_on(cluster, progress)
 
 
-def _provenance(model: Model, scale: int) -> dict[str, str]:
-    sharp = model.card.look == "sharp"
-    return {
-        "MSAN_VERSION": version("msan"),
-        "MSAN_MODEL": model.identity,
-        "MSAN_SCALE": str(scale),
-        "MSAN_LOOK": "sharp: fine texture is synthesised" if sharp else "faithful",
-    }
+def _upscale_array(source: Any, arrays: Arrays) -> Any:
+    if not hasattr(source, "coords"):
+        if not hasattr(source, "__array_function__"):
+            raise MsanError(f"Cannot enlarge a {type(source).__name__}. Pass a NumPy, Dask or xarray array.")
+        return arrays.plain(source)
+    with needing("xarray", "An xarray object"):
+        from msan.inference.labelled import upscale_labelled
+    return upscale_labelled(source, arrays)
 
 
-def _described(job: Job) -> Upscaled:
-    output = job.output
-    validity = ([] if output.nodata is None else [f"nodata {output.nodata:g}"]) + ["masked"] * output.has_mask
-    size = f"{output.size / 1e6:,.1f} MB before compression"
-    description = ", ".join([str(output.grid), f"{len(output.bands)} x {output.dtype}", *validity, size])
-    decisions = job.scene.notes + findings(job.scene, job.calibration, job.scale, job.reading)
-    return Upscaled(job.scene.source.path, output.path, description, decisions)
+def _absolute(path: StrPath) -> str:
+    return os.path.join(Path.cwd(), path)  # noqa: PTH118, since a Path would drop the slash that names a folder

@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from msan.errors import MsanError
+from msan.errors import MsanError, needing
 
 VGG16 = "timm/vgg16.tv_in1k"
 
@@ -83,10 +83,8 @@ def _convolutions(source: str) -> dict[str, nn.Conv2d]:
 def _download(name: str, remedy: str) -> str:
     if name.endswith(".safetensors"):
         raise MsanError(f"{name} does not exist. {remedy}")
-    try:
+    with needing("perceptual", f"Fetching {name}"):
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    except ImportError:
-        raise MsanError(f"Fetching {name} needs the perceptual extra: pip install huggingface-hub.") from None
     try:
         cached = try_to_load_from_cache(name, "model.safetensors")
         return cached if isinstance(cached, str) else hf_hub_download(name, "model.safetensors")

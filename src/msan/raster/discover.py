@@ -47,7 +47,7 @@ def discover(sources: Sequence[str], exclude: Sequence[Path] = ()) -> list[Sourc
 def _walk(folder: Path, exclude: set[Path]) -> Iterator[Path]:
     skipped = []
     for path in natsorted(folder.iterdir(), key=lambda path: path.stem, alg=ns.IGNORECASE):
-        if path.name.startswith("."):
+        if path.name.startswith(".") or path.name.lower().endswith(".vrt.parts"):
             skipped.append(path.name)
         elif path.is_dir():
             if path.resolve() not in exclude and not folder.resolve().is_relative_to(path.resolve()):

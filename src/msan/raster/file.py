@@ -1,7 +1,7 @@
 """One GDAL dataset: its bands, and which of its pixels are valid."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
 from typing import Literal, NamedTuple
@@ -36,10 +36,18 @@ class Pixels(NamedTuple):
     values: np.ndarray
     valid: np.ndarray
 
+    @classmethod
+    def stacked(cls, windows: Iterable["Pixels"]) -> "Pixels":
+        return cls(*(np.stack(arrays) for arrays in zip(*windows, strict=True)))
+
+
+def sample_size(bands: int) -> int:
+    return max(4, min(SAMPLE_WINDOWS, SAMPLE_VALUES // (bands * SAMPLE_SIDE**2)))
+
 
 def sample_boxes(box: Box, bands: int) -> list[Box]:
     """The fixed, bounded sample behind every decision about a raster as a whole."""
-    return box.sample(SAMPLE_SIDE, max(4, min(SAMPLE_WINDOWS, SAMPLE_VALUES // (bands * SAMPLE_SIDE**2))))
+    return box.sample(SAMPLE_SIDE, sample_size(bands))
 
 
 class File:
@@ -48,15 +56,15 @@ class File:
     def __init__(self, path: str, nodata: Literal["none"] | float | None, roles: Mapping[int, Role]) -> None:
         self.path = path
         self.notes: list[str] = []
-        dataset = opened(path)
-        _refuse_unusable(dataset)
+        dataset = self._open()
+        _refuse_unusable(dataset, path)
         self.grid = Grid.of(dataset)
         self.tags = lasting_tags(dataset)
         self.paths: list[str] = dataset.files
         self._dtypes = [np.dtype(dtype) for dtype in dataset.dtypes]
         self.dtype = np.result_type(*self._dtypes)
         self._roles = [roles.get(n) or self._role(dataset, n) for n in range(dataset.count)]
-        self._masked = [_has_mask(flags) for flags in dataset.mask_flag_enums]
+        self._masked = self._masks(dataset)
         self._zeros: ZeroRule | None = None
         self._nodata = self._nodata_values(dataset, nodata)
         self.bands = [self._band(dataset, n) for n in range(dataset.count)]
@@ -75,8 +83,11 @@ class File:
         valid = np.stack([self._valid(box, n, values[n]) & (shown | (n in alphas)) for n in bands])
         return Pixels(np.stack([values[n] for n in bands]), valid)
 
+    def _open(self) -> DatasetReader:
+        return opened(self.path)
+
     def _values(self, box: Box, bands: Sequence[int]) -> np.ndarray:
-        dataset = opened(self.path)
+        dataset = self._open()
         with explaining(f"Cannot read {self.path}", "The file is truncated or damaged: fetch it again."):
             runs = groupby(bands, key=self._dtypes.__getitem__)  # rasterio reads one type at a time
             return np.concatenate([dataset.read([n + 1 for n in run], window=box.window) for _, run in runs])
@@ -85,10 +96,16 @@ class File:
         valid = np.abs(values) < HUGE if values.dtype.kind == "f" else np.ones(box.shape, bool)
         if (nodata := self._nodata[band]) is not None:
             valid &= values != self._dtypes[band].type(nodata)
-        if self._masked[band]:
-            with explaining(f"Cannot read the mask of {self.path}", "It is truncated or damaged: fetch it again."):
-                valid &= opened(self.path).read_masks(band + 1, window=box.window) > 0
-        return valid
+        return valid & self._mask(box, band) if self._masked[band] else valid
+
+    def _mask(self, box: Box, band: int) -> np.ndarray:
+        with explaining(f"Cannot read the mask of {self.path}", "It is truncated or damaged: fetch it again."):
+            return self._open().read_masks(band + 1, window=box.window) > 0
+
+    def _masks(self, dataset: DatasetReader) -> list[bool]:
+        """Whether each band has a real mask, not one that GDAL derives from nodata or from a band tagged as alpha."""
+        derived = [MaskFlags.all_valid], [MaskFlags.nodata]
+        return [flags not in derived and MaskFlags.alpha not in flags for flags in dataset.mask_flag_enums]
 
     def _with_role(self, role: Role) -> list[int]:
         return [n for n, own in enumerate(self._roles) if own == role]
@@ -150,19 +167,14 @@ class File:
         )
 
 
-def _has_mask(flags: list[MaskFlags]) -> bool:
-    """Whether GDAL's mask is a real one, not one derived from nodata or from a band tagged as alpha."""
-    return flags not in ([MaskFlags.all_valid], [MaskFlags.nodata]) and MaskFlags.alpha not in flags
-
-
 def _fits(value: float, dtype: np.dtype) -> bool:
     if dtype.kind == "f":
         return not math.isfinite(value) or abs(value) <= float(np.finfo(dtype).max)
     return float(value).is_integer() and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
 
 
-def _refuse_unusable(dataset: DatasetReader) -> None:
-    name, count, (height, width) = dataset.name, dataset.count, dataset.shape
+def _refuse_unusable(dataset: DatasetReader, name: str) -> None:
+    count, (height, width) = dataset.count, dataset.shape
     if not count:
         raise MsanError(f"{name} has no raster bands.")
     if max(height, width) > MAX_SIDE or count > MAX_BANDS or height * width * count > MAX_VALUES:

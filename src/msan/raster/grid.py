@@ -163,6 +163,11 @@ class Grid:
         return abs(self.transform.determinant) if self.transform else 1
 
     @property
+    def pixel_metres(self) -> float | None:
+        projected = self.transform and self.crs and self.crs.is_projected
+        return math.sqrt(self.pixel_area) * self.crs.linear_units_factor[1] if projected and self.crs else None
+
+    @property
     def _signature(self) -> tuple[Any, ...]:
         return self.box, self.transform, [(p.row, p.col, p.x, p.y) for p in self.gcps], self.rpcs
 

@@ -50,5 +50,4 @@ class Raster:
 
     def sample(self, bands: Sequence[int]) -> Pixels:
         """A fixed, bounded sample of the whole raster, as (window, band, row, column) arrays."""
-        windows = [self.read(box, bands) for box in sample_boxes(self.box, len(bands))]
-        return Pixels(*(np.stack(arrays) for arrays in zip(*windows, strict=True)))
+        return Pixels.stacked(self.read(box, bands) for box in sample_boxes(self.box, len(bands)))

@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,16 +18,17 @@ from rasterio.io import DatasetWriter
 
 from msan.errors import MsanError
 from msan.files import staged
-from msan.raster.bands import Band, Tags
-from msan.raster.file import Pixels
+from msan.raster.bands import Tags
 from msan.raster.gdal import explaining, strictly
 from msan.raster.grid import Box, Grid
+from msan.raster.storage import Storage
 
 BLOCK = 256
 DRIVERS = {
     ".tif": "GTiff",
     ".tiff": "GTiff",
     ".gtif": "GTiff",
+    ".vrt": "VRT",
     ".png": "PNG",
     ".jpg": "JPEG",
     ".jpeg": "JPEG",
@@ -42,19 +42,14 @@ EMPTY_COMPRESSION = 0.001
 
 
 @dataclass(frozen=True)
-class Output:
+class Output(Storage):
     """A raster to be written."""
 
     path: Path
     grid: Grid
-    bands: list[Band]
     tags: Tags
     cog: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
-
-    @cached_property
-    def dtype(self) -> np.dtype:
-        return np.result_type(*{band.dtype for band in self.bands})
 
     @property
     def size(self) -> int:
@@ -65,35 +60,10 @@ class Output:
     def driver(self) -> str:
         return "COG" if self.cog else DRIVERS[self.path.suffix.lower()]
 
-    @cached_property
-    def nodata(self) -> float | None:
-        """A GeoTIFF has one nodata value and one mask. Bands that differ in either need a value to spare."""
-        declared = {str(band.nodata): band.nodata for band in self.bands if band.nodata is not None}  # NaN != NaN
-        if len(declared) == 1 and all(band.nodata is not None or band.role == "imagery" for band in self.bands):
-            return next(iter(declared.values()))
-        if not declared and self._share_a_mask:
-            return None
-        if self.dtype.kind == "f":
-            return math.nan
-        return np.iinfo(self.dtype).max if self.dtype.kind == "u" else np.iinfo(self.dtype).min
-
-    @property
-    def has_mask(self) -> bool:
-        return self._share_a_mask and self.bands[0].mask is not None and not self._ends_in_alpha
-
-    @property
-    def _share_a_mask(self) -> bool:
-        return len({band.mask for band in self.bands}) == 1
-
-    @property
-    def _ends_in_alpha(self) -> bool:
-        """In the one way that GDAL honours."""
-        return self.bands[-1].role == "alpha" and len(self.bands) in (2, 4) and self.dtype in ("uint8", "uint16")
-
     def __post_init__(self) -> None:
         """Refuse a format that cannot hold the data."""
         if (driver := DRIVERS.get(self.path.suffix.lower())) is None or (self.cog and driver != "GTiff"):
-            raise MsanError(f"Cannot write {self.path}: name it .tif{'' if self.cog else ', .png or .jpg'}.")
+            raise MsanError(f"Cannot write {self.path}: name it .tif{'' if self.cog else ', .vrt, .png or .jpg'}.")
         plain = len(self.bands) in (1, 3)
         if driver == "PNG" and not (self.dtype in ("uint8", "uint16") and (plain or self._ends_in_alpha)):
             holds = "one or three unsigned bands of 8 or 16 bits, and alpha"
@@ -110,38 +80,20 @@ class Output:
         """GDAL only warns of a creation option that it does not know, and writes something else."""
         if self.options:
             with TemporaryDirectory() as folder, strictly("Bad --co"):
-                trial = replace(self, path=Path(folder, self.path.name), grid=Grid(1, 1, None, None))
+                name = "part.tif" if self.driver == "VRT" else self.path.name
+                trial = replace(self, path=Path(folder, name), grid=Grid(1, 1, None, None))
                 with trial.writing("Check --co against GDAL's page for the format."):
                     pass
 
     def check_space(self, valid_share: float) -> None:
         folder = next(parent for parent in self.path.absolute().parents if parent.exists())
-        needed = (
-            self.size * max(valid_share * BEST_COMPRESSION, EMPTY_COMPRESSION) * (1 if self.driver == "GTiff" else 2)
-        )
+        copies = 1 if self.driver in ("GTiff", "VRT") else 2
+        needed = self.size * max(valid_share * BEST_COMPRESSION, EMPTY_COMPRESSION) * copies
         if needed > (free := shutil.disk_usage(folder).free):
             raise MsanError(
                 f"{self.path} needs at least {needed / 1e9:.3g} GB, and its disk has {free / 1e9:.3g} GB free. "
                 "Write it elsewhere, or take a part with --bounds or --bands."
             )
-
-    def encode(self, pixels: Pixels) -> np.ndarray:
-        """Values as they are stored: rounded, within the type's range, and nodata exactly where invalid."""
-        values, valid = pixels
-        stored = values
-        if values.dtype.kind == "f":
-            limits = np.finfo(self.dtype) if self.dtype.kind == "f" else np.iinfo(self.dtype)
-            highest = np.nextafter(float(limits.max), 0) if self.dtype.itemsize == 8 else limits.max
-            stored = values.clip(limits.min, highest)
-            if self.dtype.kind != "f":
-                stored.round(out=stored)
-        stored = stored.astype(self.dtype)
-        if self.nodata is not None and (hits := stored == self.nodata).any():
-            below, above = _neighbours(self.nodata, self.dtype)
-            stored[hits] = np.where(values[hits] < self.nodata, below, above)
-        if not valid.all():
-            stored[~valid] = self.nodata if self.nodata is not None else math.nan if self.dtype.kind == "f" else 0
-        return stored
 
     @contextmanager
     def writing(self, remedy: str = "Is the disk full?") -> Iterator["Writer"]:
@@ -152,7 +104,7 @@ class Output:
             # Other drivers would hold the whole raster in memory, so they copy from a tiled file.
             tiled = draft if self.driver == "GTiff" else draft.parent.with_name("tiled.tif")
             with rasterio.open(tiled, "w", **self._profile()) as dataset:
-                self._describe(dataset)
+                self.describe(dataset)
                 yield (writer := Writer(dataset))
             self._verify(tiled)
             if writer.wrote_nan and self.nodata is None:
@@ -182,8 +134,12 @@ class Output:
             options |= self._given_options
             if str(options["compress"]).lower() not in ("deflate", "lzw", "zstd"):
                 del options["predictor"]
-        shape = {"driver": "GTiff", "count": len(self.bands), "dtype": self.dtype, "nodata": self.nodata}
-        return options | shape | self.grid.profile
+        return options | {"driver": "GTiff"} | self.header
+
+    @property
+    def header(self) -> dict[str, Any]:
+        """What any driver is told on creation. `describe` adds the rest."""
+        return {"count": len(self.bands), "dtype": self.dtype, "nodata": self.nodata} | self.grid.profile
 
     def _copy_options(self) -> dict[str, Any]:
         cog = {
@@ -201,7 +157,7 @@ class Output:
     def _given_options(self) -> dict[str, Any]:
         return {name.lower(): value for name, value in self.options.items()}
 
-    def _describe(self, dataset: DatasetWriter) -> None:
+    def describe(self, dataset: DatasetWriter) -> None:
         dataset.colorinterp = [band.colour for band in self.bands]
         dataset.descriptions = [band.description for band in self.bands]
         dataset.scales = [band.scale for band in self.bands]
@@ -249,13 +205,3 @@ def tags_of(path: Path) -> dict[str, str]:
         with suppress(RasterioIOError), rasterio.open(path) as dataset:
             return dataset.tags()
     return {}
-
-
-def _neighbours(value: float, dtype: np.dtype) -> tuple[Any, Any]:
-    """The nearest values below and above. At the end of the type's range, both are on the one side."""
-    if dtype.kind == "f":
-        # GDAL takes floats within a few steps of nodata for nodata.
-        step = max(abs(value) * 1e-6, float(np.finfo(np.float32).tiny))
-        return value - step, value + step
-    limits = np.iinfo(dtype)
-    return int(value) + (-1 if value > limits.min else 1), int(value) + (1 if value < limits.max else -1)

@@ -1,0 +1,73 @@
+"""How bands are stored together: one data type, and one way to mark gaps."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from msan.raster.bands import Band
+from msan.raster.file import Pixels
+
+
+@dataclass(frozen=True)
+class Storage:
+    bands: list[Band]
+
+    @cached_property
+    def dtype(self) -> np.dtype:
+        return np.result_type(*{band.dtype for band in self.bands})
+
+    @cached_property
+    def nodata(self) -> float | None:
+        """A GeoTIFF has one nodata value and one mask. Bands that differ in either need a value to spare."""
+        declared = {str(band.nodata): band.nodata for band in self.bands if band.nodata is not None}  # NaN != NaN
+        if len(declared) == 1 and all(band.nodata is not None or band.role == "imagery" for band in self.bands):
+            return next(iter(declared.values()))
+        if not declared and self._share_a_mask:
+            return None
+        if self.dtype.kind == "f":
+            return math.nan
+        return np.iinfo(self.dtype).max if self.dtype.kind == "u" else np.iinfo(self.dtype).min
+
+    @property
+    def has_mask(self) -> bool:
+        return self._share_a_mask and self.bands[0].mask is not None and not self._ends_in_alpha
+
+    @property
+    def _share_a_mask(self) -> bool:
+        return len({band.mask for band in self.bands}) == 1
+
+    @property
+    def _ends_in_alpha(self) -> bool:
+        """In the one way that GDAL honours."""
+        return self.bands[-1].role == "alpha" and len(self.bands) in (2, 4) and self.dtype in ("uint8", "uint16")
+
+    def encode(self, pixels: Pixels) -> np.ndarray:
+        """Values as they are stored: rounded, within the type's range, and nodata exactly where invalid."""
+        values, valid = pixels
+        stored = values
+        if values.dtype.kind == "f":
+            limits = np.finfo(self.dtype) if self.dtype.kind == "f" else np.iinfo(self.dtype)
+            highest = np.nextafter(float(limits.max), 0) if self.dtype.itemsize == 8 else limits.max
+            stored = values.clip(limits.min, highest)
+            if self.dtype.kind != "f":
+                stored.round(out=stored)
+        stored = stored.astype(self.dtype)
+        if self.nodata is not None and (hits := stored == self.nodata).any():
+            below, above = _neighbours(self.nodata, self.dtype)
+            stored[hits] = np.where(values[hits] < self.nodata, below, above)
+        if not valid.all():
+            stored[~valid] = self.nodata if self.nodata is not None else math.nan if self.dtype.kind == "f" else 0
+        return stored
+
+
+def _neighbours(value: float, dtype: np.dtype) -> tuple[Any, Any]:
+    """The nearest values below and above. At the end of the type's range, both are on the one side."""
+    if dtype.kind == "f":
+        # GDAL takes floats within a few steps of nodata for nodata.
+        step = max(abs(value) * 1e-6, float(np.finfo(np.float32).tiny))
+        return value - step, value + step
+    limits = np.iinfo(dtype)
+    return int(value) + (-1 if value > limits.min else 1), int(value) + (1 if value < limits.max else -1)
