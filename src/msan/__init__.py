@@ -4,22 +4,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from msan.cli.terminal import show_progress
     from msan.errors import MsanError
     from msan.evaluation import evaluate
+    from msan.exporting import export
     from msan.inference import upscale
     from msan.inspection import info
     from msan.model import load_model
     from msan.sample import demo
     from msan.training import train
 
-__all__ = ["MsanError", "demo", "evaluate", "info", "load_model", "train", "upscale"]
+__all__ = ["MsanError", "demo", "evaluate", "export", "info", "load_model", "show_progress", "train", "upscale"]
 
 _HOMES = {
     "MsanError": "errors",
     "demo": "sample",
     "evaluate": "evaluation",
+    "export": "exporting",
     "info": "inspection",
     "load_model": "model",
+    "show_progress": "cli.terminal",
     "train": "training",
     "upscale": "inference",
 }

@@ -30,6 +30,7 @@ def info(sources: Sources, **reading: Unpack[Reading]) -> dict[str, Any]:
     return {
         "raster": scene.source.path,
         "grid": str(scene.grid),
+        "pixel_metres": scene.grid.pixel_metres,
         "decisions": scene.notes + findings(scene, calibration, max(SCALES), reading),
         "bands": [_band(band, entry) for band, entry in zip(scene.bands, entries, strict=True)],
         "calibration": [entry and entry.model_dump() for entry in entries],

@@ -1,6 +1,7 @@
 """The commands."""
 
 import json
+import os
 from typing import Any
 
 import click
@@ -10,7 +11,7 @@ from msan.cli import options
 from msan.cli.terminal import reporting
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group("msan", context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="msan")
 def main() -> None:
     """Sharpen satellite and aerial imagery 2-4x, learning from the imagery itself."""
@@ -21,7 +22,7 @@ def main() -> None:
 @options.overwrite
 @options.quiet
 def demo(quiet: bool, **arguments: Any) -> None:
-    """Upscale a bundled Landsat sample, with a before-and-after picture."""
+    """Upscale a bundled Landsat sample, with a before-and-after picture and a report."""
     with reporting(quiet) as progress:
         paths = msan.demo(progress=progress, **arguments)
     click.echo("\n".join(map(str, paths)))
@@ -37,6 +38,7 @@ def demo(quiet: bool, **arguments: Any) -> None:
 @click.option("--co", multiple=True, callback=options.pairs, metavar="NAME=VALUE", help="A GDAL creation option.")
 @options.reading
 @options.computing
+@click.option("--scheduler", metavar="ADDRESS", help="Do the work on this Dask cluster.")
 @click.option("--tile", type=int, help="Input pixels a side in each tile. Smaller takes less memory.")
 @click.option("--dry-run", is_flag=True, help="Print the output's grid and each decision, and write nothing.")
 @options.overwrite
@@ -68,22 +70,26 @@ def upscale(quiet: bool, **arguments: Any) -> None:
 @options.quiet
 def train(quiet: bool, **arguments: Any) -> None:
     """Learn a model from your imagery. The same command resumes after an interruption."""
-    with reporting(quiet) as progress:
+    leads = "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["RANK"] == "0"  # one of torchrun's processes speaks
+    with reporting(quiet or not leads) as progress:
         trained = msan.train(progress=progress, **arguments)
-    click.echo(trained)
+    if leads:
+        click.echo(trained)
 
 
-@main.command(epilog="Example: msan evaluate scene.tif --scale 2")
+@main.command(epilog="Example: msan evaluate scene.tif --report report.html")
 @click.argument("sources", nargs=-1, required=True, metavar="SRC...")
 @click.option("--reference", metavar="PATH", help="Score SRC, as finished results, against this file or folder.")
 @options.scale
 @options.model
+@click.option("--report", metavar="FILE.html", help="Also write a page with crops to compare, and the scores.")
 @click.option("--add-blur", type=float, default=0, metavar="SIGMA", help="Blur by this many reduced pixels too.")
 @click.option("--lpips", is_flag=True, help="Add LPIPS, which downloads VGG-16 once.")
 @click.option("--vgg", metavar="NAME|FILE", help="Where LPIPS gets VGG-16.  [default: timm/vgg16.tv_in1k]")
 @options.reading
 @options.computing
 @options.as_json
+@options.overwrite
 @options.quiet
 def evaluate(quiet: bool, as_json: bool, **arguments: Any) -> None:
     """Score results against a reference, or the model beside bicubic on your own imagery."""
@@ -103,13 +109,30 @@ def evaluate(quiet: bool, as_json: bool, **arguments: Any) -> None:
 @click.argument("sources", nargs=-1, required=True, metavar="RASTER|MODEL")
 @options.reading
 @options.as_json
-def info(as_json: bool, **arguments: Any) -> None:
+@options.quiet
+def info(quiet: bool, as_json: bool, **arguments: Any) -> None:
     """Show a raster's bands, blur and noise, or what a model is."""
     from msan.cli.tables import show_info
 
-    with reporting(quiet=False):
+    with reporting(quiet):
         facts = msan.info(**arguments)
     if as_json:
         click.echo(json.dumps(facts, indent=2))
     else:
         show_info(facts)
+
+
+@main.command(epilog="Example: msan export -o msan_x4.onnx")
+@click.argument("model", required=False, metavar="[MODEL]")
+@click.option("-o", "--output", required=True, metavar="FILE.onnx", help="The file to write.")
+@options.scale
+@options.look
+@click.option("--deepness", is_flag=True, help="Write the form that the QGIS Deepness plugin reads.")
+@click.option("--calibration", metavar="FILE", help="From `msan info --json`, to bake in with --deepness.")
+@options.overwrite
+@options.quiet
+def export(quiet: bool, **arguments: Any) -> None:
+    """Write a model, by default the bundled one, as ONNX."""
+    with reporting(quiet):
+        path = msan.export(**arguments)
+    click.echo(path)

@@ -74,10 +74,8 @@ computing = together(
     click.option("--precision", type=click.Choice(["auto", "float32", "bfloat16"]), default="auto"),
 )
 scale = click.option("--scale", type=click.Choice([2, 3, 4]), help="[default: 4, or the model's]")
-model = together(
-    click.option("--model", metavar="FILE", help="A model from `msan train`.  [default: bundled]"),
-    click.option("--look", type=click.Choice(["faithful", "sharp"]), help="sharp synthesises texture."),
-)
+look = click.option("--look", type=click.Choice(["faithful", "sharp"]), help="sharp synthesises texture.")
+model = together(click.option("--model", metavar="FILE", help="A model from `msan train`.  [default: bundled]"), look)
 overwrite = click.option("--overwrite", is_flag=True, help="Replace existing outputs.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 quiet = click.option("-q", "--quiet", is_flag=True, help="Show only warnings and errors.")

@@ -1,25 +1,14 @@
 """Results as tables, on standard output."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-if TYPE_CHECKING:
-    from msan.evaluation import Evaluation
+from msan.evaluation import LABELS, Evaluation
 
-SCORES = {
-    "psnr": "PSNR",
-    "ssim": "SSIM",
-    "psnr_y": "PSNR Y",
-    "ssim_y": "SSIM Y",
-    "spectral_angle": "angle °",
-    "consistency": "consistency",
-    "niqe": "NIQE",
-    "lpips": "LPIPS",
-}
 BAND_FACTS = {
     "description": "name",
     "role": "role",
@@ -32,16 +21,16 @@ BAND_FACTS = {
 }
 
 
-def show_evaluation(evaluation: "Evaluation") -> None:
+def show_evaluation(evaluation: Evaluation) -> None:
     groups = [(entry.source, entry.scores) for entry in evaluation.sources]
     if len(groups) > 1:
         groups.append(("mean", evaluation.mean))
     rows = [
-        [source, method, *(getattr(scores, key) for key in SCORES)]
+        [source, method, *(getattr(scores, key) for key in LABELS)]
         for source, methods in groups
         for method, scores in methods.items()
     ]
-    _table(["source", "method", *SCORES.values()], rows)
+    _table(["source", "method", *LABELS.values()], rows)
     if len(groups) == 1:
         methods = groups[0][1]
         by_band = zip(*(scores.bands for scores in methods.values()), strict=True)

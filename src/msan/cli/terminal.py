@@ -1,6 +1,7 @@
 """Notes, progress and errors, all on standard error."""
 
 import logging
+import os
 import signal
 import sys
 import time
@@ -19,32 +20,47 @@ LOG_SECONDS = 15
 
 
 @contextmanager
-def reporting(quiet: bool) -> Iterator[OnProgress]:
+def show_progress(quiet: bool = False) -> Iterator[OnProgress]:
+    """Show decisions, and yield a `progress` argument: a bar in a terminal, lines in a log file or a notebook."""
     from rich.console import Console
 
-    from msan.errors import MsanError
-
     # Names of files and bands are text, never markup.
-    console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True, force_jupyter=False)
     logger, handler = logging.getLogger("msan"), _Notes(console)
+    before = logger.level, logger.propagate
     logger.addHandler(handler)
     logger.setLevel(logging.WARNING if quiet else logging.INFO)
-    # A job scheduler's request to stop cleans up as Ctrl-C does.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    logger.propagate = False  # or a host that logs, such as rio, would show each line twice
     try:
-        if console.is_terminal and not quiet:
+        # A notebook's shell commands get a terminal that cannot redraw.
+        if console.is_interactive and not quiet and "JPY_PARENT_PID" not in os.environ:
             with _bar(console) as progress:
                 yield progress
         else:
             yield silent if quiet else _lines(console)
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(before[0])
+        logger.propagate = before[1]
+
+
+@contextmanager
+def reporting(quiet: bool) -> Iterator[OnProgress]:
+    """The scope of a command: its progress, and one message if it fails."""
+    from msan.errors import MsanError
+
+    # A job scheduler's request to stop cleans up as Ctrl-C does.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with show_progress(quiet) as progress:
+            yield progress
     except (MsanError, OSError) as error:
         raise click.ClickException(str(error)) from None
     except KeyboardInterrupt:
-        console.print("Interrupted. Finished outputs are whole, and the same command does the rest.")
+        click.echo("Interrupted. Finished outputs are whole, and the same command does the rest.", err=True)
         sys.exit(130)
     finally:
         signal.signal(signal.SIGTERM, previous)
-        logger.removeHandler(handler)
 
 
 class _Notes(logging.Handler):
@@ -77,7 +93,7 @@ def _bar(console: "Console") -> Iterator[OnProgress]:
 
 
 def _lines(console: "Console") -> OnProgress:
-    """For a log file: a line now and then."""
+    """A line now and then."""
     shown = time.monotonic()
 
     def show(progress: Progress) -> None:

@@ -1,6 +1,6 @@
 """Score results against a reference, or a model on imagery that is reduced and restored."""
 
-from msan.evaluation.evaluate import Evaluation, evaluate
-from msan.evaluation.scores import Scores
+from msan.evaluation.evaluate import evaluate
+from msan.evaluation.scores import LABELS, Evaluation, Scores
 
-__all__ = ["Evaluation", "Scores", "evaluate"]
+__all__ = ["LABELS", "Evaluation", "Scores", "evaluate"]

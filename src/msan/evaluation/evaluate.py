@@ -6,28 +6,20 @@ from typing import Unpack
 
 from msan.calibration import Calibrator
 from msan.errors import Failures, MsanError
-from msan.evaluation.protocols import Restoration, against_reference, namesake
-from msan.evaluation.scores import Record, Scores
+from msan.evaluation.pictures import comparisons, enlargements
+from msan.evaluation.protocols import Restoration, namesake, overlapping
+from msan.evaluation.report import CROPS, Section, write_report
+from msan.evaluation.scores import Evaluation, Scored, Scores, score
 from msan.evaluation.view import View
-from msan.files import StrPath
+from msan.files import StrPath, identities, refuse_to_replace
+from msan.inference import Plan, Request
+from msan.memory import reusing_memory
 from msan.metrics import LPIPS
 from msan.model import Look, Model, Precision, choose_device, ready_model
 from msan.options import MAX_BLUR, Reading, Sources, checked, listed
 from msan.progress import OnProgress, share, silent
 from msan.raster import discover, open_scenes, session
 from msan.sensor import SCALES
-
-
-class Scored(Record):
-    source: str
-    scores: dict[str, Scores]  # "result" against a reference, or else "bicubic" and "model"
-
-
-class Evaluation(Record):
-    scale: int
-    sources: list[Scored]
-    mean: dict[str, Scores]
-    failures: int  # sources that could not be scored; each was logged
 
 
 def evaluate(
@@ -37,11 +29,13 @@ def evaluate(
     scale: int | None = None,
     model: StrPath | Model | None = None,
     look: Look | None = None,
+    report: StrPath | None = None,
     add_blur: float = 0,
     lpips: bool = False,
     vgg: str | None = None,
     device: str | None = None,
     precision: Precision = "auto",
+    overwrite: bool = False,
     progress: OnProgress = silent,
     **reading: Unpack[Reading],
 ) -> Evaluation:
@@ -57,29 +51,43 @@ def evaluate(
     scale = network.card.scale_for(scale) if network else scale or max(SCALES)
     distance = LPIPS(vgg, choose_device(device)[0]) if lpips or vgg else None
 
-    scored = []
-    with TemporaryDirectory(prefix="msan-") as folder, session():
+    scored: list[Scored] = []
+    sections: list[Section] = []
+    with TemporaryDirectory(prefix="msan-") as folder, session(), reusing_memory():
         found = discover(listed(sources))
         failures = Failures(1 if reading.get("stack") else len(found))
         scenes = list(open_scenes(found, reading, failures.add))
         references = list(open_scenes(discover(listed(reference)), reading, failures.add)) if reference else []
+        if report:
+            refuse_to_replace(Path(report), identities(p for s in scenes + references for p in s.paths), overwrite)
+        calibrator, crops = Calibrator(reading), max(1, min(CROPS // 2 + 1, CROPS // max(1, len(scenes))))
+
         for number, scene in enumerate(scenes):
-            name = scene.source.path
+            name, shown = scene.source.path, report and len(sections) < CROPS
             advance = share(progress, "scoring", number, len(scenes), Path(name).name)
             with failures.caught():
-                if not network:
+                if network:
+                    given = calibrator(scene) if reading.get("calibration") else None
+                    restoration = Restoration(network, scale, add_blur, reading, distance, Path(folder))
+                    views = [View.of(layer) for layer in scene.layers if layer.raster.imagery]
+                    scores = [restoration.scores(name, view, given, advance) for view in views]
+                    if shown:
+                        plan = Plan(Request(network, scale, reading), scene, calibrator(scene))
+                        sections.append(
+                            Section(scene, enlargements(plan, crops), scores, plan.calibration, plan.decisions)
+                        )
+                else:
                     alone = len(scenes) == len(references) == 1
-                    own = references[0] if alone else namesake(scene, references)
-                    result = against_reference(scene, own, scale, distance)
-                    scored.append(Scored(source=name, scores={"result": result}))
+                    pair = overlapping(scene, references[0] if alone else namesake(scene, references), scale)
+                    scores = [{"result": score(*pair, scale, distance)}]
+                    if shown:
+                        sections.append(Section(scene, comparisons(*pair, crops), scores))
                     advance(1)
-                    continue
-                given = Calibrator(reading)(scene) if reading.get("calibration") else None
-                restoration = Restoration(network, scale, add_blur, reading, distance, Path(folder))
-                for layer in scene.layers:
-                    if layer.raster.imagery:
-                        scores = restoration.scores(name, View.of(layer), given, advance)
-                        scored.append(Scored(source=name, scores=scores))
+                scored += [Scored(source=name, scores=own) for own in scores]
+
     methods = scored[0].scores if scored else {}
     mean = {method: Scores.mean([entry.scores[method] for entry in scored]) for method in methods}
-    return Evaluation(scale=scale, sources=scored, mean=mean, failures=failures.count)
+    evaluation = Evaluation(scale=scale, sources=scored, mean=mean, failures=failures.count)
+    if report:
+        write_report(Path(report), evaluation, sections)
+    return evaluation

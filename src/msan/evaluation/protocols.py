@@ -8,7 +8,7 @@ from msan.calibration import BandCalibration, Calibrator
 from msan.errors import MsanError
 from msan.evaluation.scores import Scores, score
 from msan.evaluation.view import View
-from msan.inference import Job
+from msan.inference import Job, Plan, Request
 from msan.metrics import LPIPS
 from msan.model import Consistent, Model
 from msan.options import Reading
@@ -24,8 +24,8 @@ def namesake(scene: Scene, references: Sequence[Scene]) -> Scene:
     return matches[0]
 
 
-def against_reference(scene: Scene, reference: Scene, scale: int, lpips: LPIPS | None) -> Scores:
-    """A finished result, ours or any tool's, over the area that it shares with the reference."""
+def overlapping(scene: Scene, reference: Scene, scale: int) -> tuple[View, View]:
+    """A finished result, ours or any tool's, and its reference, over the area that they share."""
     name = scene.source.path
     if len(scene.layers) > 1 or len(reference.layers) > 1:
         raise MsanError(f"The bands of {name} or of its reference differ in pixel size. Choose --bands of one size.")
@@ -43,7 +43,7 @@ def against_reference(scene: Scene, reference: Scene, scale: int, lpips: LPIPS |
     common = place & theirs.box
     if ratio != 1 or not common.area:
         raise MsanError(f"{name} ({scene.grid}) is not on the grid of {reference.source.path} ({reference.grid}).")
-    return score(ours.cropped(common.relative_to(place)), theirs.cropped(common), scale, lpips)
+    return ours.cropped(common.relative_to(place)), theirs.cropped(common)
 
 
 @dataclass(frozen=True)
@@ -79,20 +79,19 @@ class Restoration:
             calibration = {n: given[number - 1] for n, number in enumerate(view.numbers)}
         else:
             calibration = Calibrator({}, estimate=isinstance(self.model, Consistent))(coarse)
-        plain = {position: band.model_copy(update={"strength": 0}) for position, band in calibration.items()}
+        plan = Plan(Request(self.model, self.scale, self.reading), coarse, calibration)
 
         scores = {}
-        for method, bands in {"bicubic": plain, "model": calibration}.items():
+        for method, own in {"bicubic": plan.bicubic(), "model": plan}.items():
             restored = replace(reduced, path=self.folder / f"{method}.tif", grid=reduced.grid.cropped(box, self.scale))
-            job = Job(coarse, self.model, self.scale, bands, self.reading, restored)
-            job.run(None, advance if method == "model" else lambda _: None)
+            Job(own, restored).run(advance if method == "model" else lambda _: None)
             result = View.of(open_scene(restored.path, as_written).layers[0])
             scores[method] = score(result, view, self.scale, self.lpips, View.of(coarse.layers[0]), self.added_blur)
         close_files()
         return scores
 
     def _reduce(self, view: View, box: Box) -> Output:
-        reduced = Output(self.folder / "reduced.tif", Grid(*box.shape, None, None), view.bands, {})
+        reduced = Output(view.bands, self.folder / "reduced.tif", Grid(*box.shape, None, None), {})
         with reduced.writing() as writer:
             for tile in box.tiles(view.tile // self.scale):
                 values, valid = (part.numpy() for part in view.read_reduced(tile, self.scale, self.added_blur))

@@ -26,6 +26,17 @@ PERCEPTUAL_PIXELS = 1024**2
 PERCEPTUAL_WINDOW = 288
 PERCEPTUAL_WINDOWS = 9
 
+LABELS = {
+    "psnr": "PSNR",
+    "ssim": "SSIM",
+    "psnr_y": "PSNR Y",
+    "ssim_y": "SSIM Y",
+    "spectral_angle": "angle °",
+    "consistency": "consistency",
+    "niqe": "NIQE",
+    "lpips": "LPIPS",
+}
+
 
 class Record(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="strings")
@@ -54,6 +65,18 @@ class Scores(Record):
     def mean(cls, many: Sequence["Scores"]) -> "Scores":
         means = {key: _mean(getattr(scores, key) for scores in many) for key in cls.model_fields if key != "bands"}
         return cls.model_validate(means)
+
+
+class Scored(Record):
+    source: str
+    scores: dict[str, Scores]  # "result" against a reference, or else "bicubic" and "model"
+
+
+class Evaluation(Record):
+    scale: int
+    sources: list[Scored]
+    mean: dict[str, Scores]
+    failures: int  # sources that could not be scored; each was logged
 
 
 def score(
