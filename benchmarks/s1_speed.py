@@ -1,69 +1,44 @@
 """S1: the whole command, file to compressed file at x4, beside the peers' networks in a plain tiled loop.
 
-Peers have random weights, which time the same. Each contestant runs in a process of its own.
+Peers have random weights, which time the same. Shipped is float32. Tuned is channels last, in bfloat16 where that is
+native. Start-up is the same command on 32 px.
 """
 
-import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
+from statistics import median
 
-import numpy as np
 import rasterio
-from common import header, read, row, write
-
-HERE = Path(__file__).parent
-
-
-def timed(*command):
-    """Seconds, and peak memory in GB."""
-    started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, command)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{command} failed.")
-    return time.perf_counter() - started, usage.ru_maxrss / 1e6
+from common import header, row
+from timing import mirrored, msan, parser, timed
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scene", type=Path, help="three bands without gaps, mirrored out to the size")
-    parser.add_argument("--side", type=int, default=3072)
-    parser.add_argument("--model", help="instead of the bundled one")
-    parser.add_argument(
-        "--peers",
-        nargs="*",
-        default=["span:shipped", "span:tuned", "compact:shipped", "compact:tuned"],
-        help="shipped is float32; tuned is channels last, and bfloat16 where that is native",
+    arguments = parser(__doc__)
+    arguments.add_argument("--side", type=int, default=3072)
+    arguments.add_argument("--runs", type=int, default=1, help="to take the median of")
+    arguments.add_argument(
+        "--peers", nargs="*", default=["span:shipped", "span:tuned", "compact:shipped", "compact:tuned"]
     )
-    args = parser.parse_args()
+    args = arguments.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
-        source, result = Path(folder, "in.tif"), Path(folder, "out.tif")
-        padding = ((0, 0), (0, args.side), (0, args.side))
-        write(source, np.pad(read(args.scene)[:3], padding, "symmetric")[:, : args.side, : args.side])
-        ours = [
-            "-c",
-            "from msan.cli import main; main()",
-            "upscale",
-            "-q",
-            *(["--model", args.model] * bool(args.model)),
-        ]
-        commands = {"msan": [*ours, source, "-o", result]}
-        commands |= {peer: [HERE / "peer.py", *peer.split(":"), source, result] for peer in args.peers}
+        small, large = (mirrored(args.scene, Path(folder, f"{side}.tif"), side) for side in (32, args.side))
+        contestants = {"msan": lambda source, result: msan("upscale", source, "-o", result)}
+        for peer in args.peers:
+            contestants[peer] = partial(timed, Path(__file__).with_name("peer.py"), *peer.split(":"))
 
-        header("", "Seconds", "Mpx/s", "Peak GB", "Time over msan's")
-        times = []
-        for name, command in commands.items():
-            seconds, memory = timed(*command)
-            times.append(seconds)
+        header("", "Seconds", "Of which start-up", "Peak GB", "Time over msan's", "The same without start-up")
+        result, times = Path(folder, "out.tif"), {}
+        for name, run in contestants.items():
+            start, _ = run(small, result)
+            seconds, memory = map(median, zip(*(run(large, result) for _ in range(args.runs)), strict=True))
             with rasterio.open(result) as written:
                 assert written.shape == (4 * args.side, 4 * args.side)
-            result.unlink()
-            row(name, f"{seconds:.1f}", f"{args.side**2 / 1e6 / seconds:.3f}", memory, seconds / times[0])
+            times[name] = seconds, seconds - start
+            ratios = (its / ours for its, ours in zip(times[name], times["msan"], strict=True))
+            row(name, f"{seconds:.1f}", f"{start:.1f}", memory, *ratios)
 
 
 if __name__ == "__main__":
