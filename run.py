@@ -9,7 +9,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 PROGRAMS = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
-TASKS = {"demo": (".", "msan", "demo", "--overwrite"), "test": (".[dev]", "pytest", "-q", "-n", "2")}
+TASKS = {
+    "demo": (".", "msan", "demo", "--overwrite"),
+    "test": (".[dev]", "pytest", "-q", "-n", "2", "--dist", "loadfile"),
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, settings
 from msan import MsanError
 from msan.metrics.vgg import VGG, VGG16
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
 

@@ -28,7 +28,9 @@ def test_an_array_gives_the_files_result(dtype):
 def test_a_masked_array_stays_masked_whatever_its_gaps_hold():
     values, shown = imagery(), np.indices((40, 48)).sum(0) % 30 > 5
     hidden = np.broadcast_to(~shown, values.shape)
-    result = msan.upscale(np.ma.masked_array(np.where(shown, values, 9).astype("uint16"), hidden, fill_value=3))
+    masked = np.ma.masked_array(np.where(shown, values, 9).astype("uint16"), hidden, fill_value=3)
+    result = msan.upscale(masked)
+    assert msan.upscale(da.from_array(masked, 20, asarray=False)).compute().tolist() == result.tolist()
     expected = upscale(write("in.tif", values, mask=shown))
     np.testing.assert_array_equal(result.mask, ~validity(expected))
     np.testing.assert_array_equal(result.filled(0), read(expected))

@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import dask.array as da
 import numpy as np
 import pytest
 import rasterio
@@ -90,8 +91,6 @@ def test_many_rasters_by_address_with_one_that_fails(client):
 
 
 def test_a_lazy_array_runs_on_the_cluster(client):
-    import dask.array as da
-
     values = imagery(100, 100)
     lazy = msan.upscale(da.from_array(values, 50), **EXACT | {"tile": 50})
     np.testing.assert_allclose(client.compute(lazy).result(), msan.upscale(values, scale=2), atol=1)

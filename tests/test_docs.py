@@ -2,6 +2,9 @@
 
 import re
 import shlex
+import socket
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -12,26 +15,59 @@ from helpers import PLACE, imagery, run, write
 from msan.training.recipe import load_recipe
 
 DOCS = Path(__file__).parents[1] / "docs"
+PROGRAMS = Path(sys.executable).parent
 
 
-@pytest.mark.parametrize("page", ["upscaling", "training", "evaluating"])
-def test_examples(page):
+@pytest.fixture
+def shell():
+    background = []
+
+    def execute(line):
+        command, _, target = line.partition(" > ")
+        program, *arguments = shlex.split(command, comments=True)
+        if arguments[-1] == "&":
+            background.append(subprocess.Popen([PROGRAMS / program, *arguments[:-1]]))
+        elif program != "msan":
+            subprocess.run([PROGRAMS / program, *arguments], check=True)
+        else:
+            result = run(*arguments)
+            assert result.exit_code == 0, result.stderr
+            if target:
+                Path(target).write_text(result.stdout)
+
+    yield execute
+    for process in reversed(background):
+        process.terminate()
+        process.wait()
+
+
+@pytest.mark.parametrize("page", ["upscaling", "training", "evaluating", "python", "export", "clusters"])
+def test_examples(page, shell):
     for name in ("scene", "later", "tiles/west", "B2"):
         write(f"{name}.tif", imagery(64, 64))
+    write("aerial.tif", imagery(64, 64, dtype="uint8"))
     write("tiles/east.tif", imagery(64, 64), transform=PLACE["transform"] @ Affine.translation(64, 0))
     write("B11.tif", imagery(32, 32, 1), transform=PLACE["transform"] @ Affine.scale(2))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        text = (DOCS / f"{page}.md").read_text("utf-8").replace("8786", str(free.getsockname()[1]))
 
-    blocks = re.findall(r"```(\w+)\n(.*?)```", (DOCS / f"{page}.md").read_text("utf-8"), re.DOTALL)
+    blocks, names = re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL), {}
     assert blocks
-    for language, text in blocks:
+    for language, code in blocks:
         if language == "python":
-            exec(text, {})
+            exec(code, names)
         elif language == "toml":
-            load_recipe("paper", tomllib.loads(text))
+            load_recipe("paper", tomllib.loads(code))
         else:
-            for line in text.splitlines():
-                command, _, target = line.partition(" > ")
-                result = run(*shlex.split(command, comments=True)[1:])
-                assert result.exit_code == 0, result.stderr
-                if target:
-                    Path(target).write_text(result.stdout)
+            for line in code.splitlines():
+                shell(line)
+
+
+def test_links_lead_somewhere():
+    for page in [DOCS.with_name("README.md"), *DOCS.glob("*.md")]:
+        for name, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name}: {name}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]

@@ -1,22 +1,18 @@
 """The ONNX file, run by ONNX Runtime."""
 
 import json
-import os
 import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 from helpers import imagery, refusal, run, upscaled, write
 
 import msan
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
 
 def opened(path):
-    import onnxruntime
-
     model = onnx.load(path)
     onnx.checker.check_model(model, full_check=True)
     assert [entry.version for entry in model.opset_import if not entry.domain] == [17]

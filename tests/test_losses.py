@@ -1,7 +1,5 @@
 """Each loss against its equation, worked out with Pillow, SciPy and a plain VGG."""
 
-from contextlib import nullcontext
-
 import numpy as np
 import pytest
 import torch
@@ -64,7 +62,6 @@ def loss(name, vgg=None, valid=None, settings=None, **extras):
         fine = torch.tensor(f(coarse.numpy()))
         return Estimate(fine, torch.full_like(fine, 0.02))
 
-    model.autocast = nullcontext
     pixels = torch.tensor(Y)[None]
     valid = torch.ones_like(pixels, dtype=torch.bool) if valid is None else torch.tensor(valid)[None]
     batch = Batch(pixels, valid, Sensor.uniform(4), torch.ones(1, 3))

@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import rasterio
-from helpers import COMMAND, files, imagery, read, refusal, run, start, upscale, write
+from helpers import files, imagery, read, refusal, run, start, upscale, write
 
 import msan
 from msan.files import staged
@@ -187,9 +187,10 @@ def test_upscale_killed_at_random_moments_leaves_only_whole_outputs():
     assert len(list(Path().glob("out/*.tif"))) == 12
 
 
-def test_help_imports_neither_torch_nor_gdal():
-    imports = subprocess.run(
-        [sys.executable, "-X", "importtime", *COMMAND[1:], "--help"], capture_output=True, text=True
-    )
-    assert "upscale" in imports.stdout
-    assert "click" in imports.stderr and "torch" not in imports.stderr and "rasterio" not in imports.stderr
+@pytest.mark.parametrize("command", ["msan", "rio"])
+def test_help_imports_nothing_heavy(command):
+    program = Path(sys.executable).with_name(command)
+    imports = subprocess.run([sys.executable, "-X", "importtime", program, "--help"], capture_output=True, text=True)
+    assert "Sharpen satellite" in imports.stdout and "click" in imports.stderr
+    assert "torch" not in imports.stderr and "pydantic" not in imports.stderr
+    assert ("rasterio" in imports.stderr) == (command == "rio")

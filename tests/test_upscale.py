@@ -28,7 +28,7 @@ def gain(result, coarse, truth):
 
 def test_the_demo_writes_a_geotiff_and_a_picture():
     result = run("demo", "here")
-    assert result.stdout.split() == ["here/itaipu_x4.tif", "here/before_after.png"]
+    assert result.stdout.split() == ["here/itaipu_x4.tif", "here/before_after.png", "here/report.html"]
     assert read("here/itaipu_x4.tif").shape == (3, 1024, 1024)
     before, after = np.split(np.array(Image.open("here/before_after.png"), float)[40:], 2, axis=1)
     assert np.abs(np.diff(after, axis=0)).mean() > 1.1 * np.abs(np.diff(before, axis=0)).mean()

@@ -30,8 +30,8 @@ TYPICAL_METRES = 0.3
 
 
 def export(
-    model: StrPath | Model | None,
-    output: StrPath,
+    model: StrPath | Model | None = None,
+    output: StrPath | None = None,
     *,
     scale: int | None = None,
     look: Look | None = None,
@@ -39,12 +39,14 @@ def export(
     calibration: StrPath | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Write `model`, or with None the bundled one. For `deepness`, `calibration` is baked in and not an input."""
+    """Write `model`, or else the bundled one. For `deepness`, `calibration` is baked in and not an input."""
     with needing("onnx", "Export"):
         import onnx
         import onnxscript  # noqa: F401, since PyTorch's exporter runs on it
     if calibration and not deepness:
         raise MsanError("--calibration is baked in only with --deepness. Otherwise it is an input of the file.")
+    if output is None:
+        raise MsanError("Name the file to write: msan.export(output=...).")
     path = Path(output)
     refuse_to_replace(path, identities(p for p in (model, calibration) if p and not isinstance(p, Model)), overwrite)
     network = ready_model(model, look, "cpu", "float32")

@@ -14,7 +14,6 @@ WINDOW = 64
 WINDOWS = 48
 BANDS_AT_ONCE = 16
 
-NEAREST = -0.65  # a band that reads as more aliased than this is taken for point samples
 SHRINKAGE = 0.03  # of softness: by about this much, readings lean towards none at all
 BLOCKY = 1.25
 
@@ -84,7 +83,10 @@ def _sensor(band: BandCalibration, windows: Tensor, valid: Tensor, distinct: flo
         soft += min(soft, SHRINKAGE)
     blur = float(blur_of(torch.tensor(soft)))
     noise = float(np.exp(_mean_of_middle(readings.log_noise, evidence / readings.log_noise_error**2)))
-    band = band.model_copy(update={"blur": blur if blur > NEAREST else -1.0, "noise": min(noise / band.contrast, 1.0)})
+    band = band.model_copy(update={"blur": blur, "noise": min(noise / band.contrast, 1.0)})
+    # A point may lie anywhere in its pixel, so there is little to gain and any sharpening does harm.
+    if _mean_of_middle(readings.point_sampled, evidence) > 0:
+        band = band.model_copy(update={"blur": -1.0}).cautious(0.5, "it is sampled by nearest neighbour")
     enough = 0.5 + float(evidence.sum())
     return band if enough >= 1 else band.cautious(enough, "it has little unbroken detail to measure")
 

@@ -79,7 +79,7 @@ class Arrays:
         light = cube.holding(np.empty(0), cube.grid.box)
         block = _Block(replace(plan, scene=light.scene), light, chunks, plan.halo, self.device, self.precision)
         fine = (*chunks[:2], *(tuple(length * plan.scale for length in axis) for axis in chunks[2:]))
-        return padded.map_blocks(block, chunks=fine, meta=np.empty((0,) * 4, array.dtype), name=f"msan-{uuid4().hex}")
+        return padded.map_blocks(block, chunks=fine, meta=padded._meta, name=f"msan-{uuid4().hex}")
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ import logging
 import os
 import pickle
 from collections.abc import Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -88,6 +89,8 @@ class Cluster:
                         except KilledWorker as error:
                             remedy = "Give each thread 1 GB, and repeat the command."
                             raise MsanError(f"Workers kept dying on {job.output.path}. {remedy}") from error
+                        except CancelledError as error:
+                            raise MsanError(f"The scheduler dropped {job.output.path}. Repeat the command.") from error
                         yield job
         finally:
             self.client.cancel(list(owners))

@@ -11,7 +11,7 @@ from xarray import DataArray, Dataset, Variable
 
 from msan.errors import MsanError
 from msan.inference.arrays import Arrays
-from msan.raster import Grid, Label, Storage
+from msan.raster import Grid, Label
 from msan.raster.bands import STALE_TAGS
 
 BAND_DIMENSIONS = ("band", "bands", "channel", "variable", "wavelength")
@@ -71,7 +71,8 @@ def _enlarged(members: list[DataArray], plane: Plane, arrays: Arrays) -> list[Va
         own = slice(number * count, (number + 1) * count)
         values = fine[:, own].reshape(*leading, *fine.shape[2:]).astype(member.dtype, copy=False)
         attributes = _lasting(member.attrs)
-        if (nodata := Storage(bands[own]).nodata) is not None and not np.isnan(nodata):
+        nodata = next((band.nodata for band in bands[own] if band.nodata is not None), None)
+        if nodata is not None and not np.isnan(nodata):
             keys = [key for key in NODATA_KEYS if key in attributes] or ["nodata"]
             attributes |= dict.fromkeys(keys, member.dtype.type(nodata))
         elif arrays.request.reading.get("nodata") == "none":

@@ -83,7 +83,7 @@ class Enlarger:
 
     @property
     def _reach(self) -> int:
-        return self.model.halo(self._conditions[0]) + self._spare
+        return self.model.halo(self._conditions[0]) + self._spare + self.with_error  # which reads the result's slope
 
     def _run(self, image: Tensor, held: Box, core: Box) -> Tensor:
         """The result for `core`, and beneath it the error if wanted. Splits the work if the GPU cannot hold it."""

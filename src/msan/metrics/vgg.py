@@ -37,7 +37,7 @@ class VGG(nn.Module):
                 )
 
     def forward(self, image: Tensor, layers: Sequence[str]) -> list[Tensor]:
-        features = ((image - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
+        features = ((image - self.mean) / self.deviation).to(self.mean.dtype, memory_format=torch.channels_last)
         found = {}
         for name, convolution in self.convolutions.items():
             if name.endswith("_1") and name != "conv1_1":

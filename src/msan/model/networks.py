@@ -57,7 +57,7 @@ class Model(nn.Module):
         self.precision = precision
         return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def autocast(self) -> torch.autocast:
+    def _autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.precision, enabled=self.precision != torch.float32)
 
 
@@ -78,6 +78,7 @@ class Consistent(Model):
         self.doubt_weights = nn.ParameterDict(
             {str(s): torch.full((GROUP * s * s, 16 + GROUP, 1, 1), -2.0) for s in card.scales}
         )
+        self.slope_weights = nn.ParameterDict({str(s): torch.tensor(-1.0) for s in card.scales})
         for parameter in (*last.parameters(), *self.generator.tails.parameters()):
             nn.init.zeros_(parameter)
 
@@ -94,7 +95,7 @@ class Consistent(Model):
         conditions = torch.cat([2 * blur, 2 * noise.sqrt(), torch.full_like(blur[:, :1], sensor.scale - 3)], 1)
         early, late = (1 + self.gains(conditions)).view(len(coarse), 2, -1, 1, 1).to(self.precision).unbind(1)
 
-        with self.autocast():
+        with self._autocast():
             first = self.generator.head(inputs.contiguous(memory_format=torch.channels_last))
             features = self.generator.features(first.mul_(early)).mul_(late)
             fine = self.generator.image(features, sensor.scale)
@@ -106,7 +107,8 @@ class Consistent(Model):
         # Detached, so that learning to judge the result cannot spoil it.
         evidence = torch.cat([self.doubt(features.detach().float()).abs(), noise_planes], 1)
         error = F.conv2d(evidence, self.doubt_weights[str(sensor.scale)].exp())
-        return Estimate(fine, shuffle(error, sensor.scale) * unit)
+        slope = self.slope_weights[str(sensor.scale)].exp() * _slope(fine.detach())
+        return Estimate(fine, slope.addcmul(shuffle(error, sensor.scale), unit))
 
 
 class Published(Model):
@@ -126,7 +128,7 @@ class Published(Model):
     def forward(self, coarse: Tensor, sensor: Sensor, contrast: Tensor, with_error: bool = False) -> Estimate:
         # The image itself passes through the head and the tail, so they stay in float32.
         first = self.generator.head((coarse - self.mean).contiguous(memory_format=torch.channels_last))
-        with self.autocast():
+        with self._autocast():
             features = self.generator.features(first)
         return Estimate(self.generator.image(features, sensor.scale) + self.mean)
 
@@ -150,6 +152,13 @@ class Published(Model):
                     generator.head.weight[n * GROUP + band, band, row, column] = 1
                     tail[band, :, n * GROUP + band] = taps[:, row : row + 3, column : column + 3]
                 taps[:, row : row + 3, column : column + 3] = 0
+
+
+def _slope(image: Tensor) -> Tensor:
+    padded = F.pad(image, (1, 1, 1, 1), "replicate")
+    return (
+        torch.hypot(padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1], padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]) / 2
+    )
 
 
 def digest(tensors: dict[str, Tensor]) -> str:

@@ -43,7 +43,7 @@ class Cube(File):
 
     def __init__(self, array: Array, labels: Sequence[Label], reading: Reading) -> None:
         self._array, self._header = array, _header(array.shape[2:], labels)
-        self._has_mask = np.ma.isMaskedArray(array)
+        self._has_mask = np.ma.isMaskedArray(getattr(array, "_meta", array))  # Dask says there what its chunks are
         self._windows: dict[int, list[np.ndarray]] = {}
         roles = {number - 1: role for number, role in (reading.get("roles") or {}).items()}
         if max(roles, default=0) >= len(labels):

@@ -56,6 +56,8 @@ def strictly(failure: str) -> Iterator[None]:
     """Treat GDAL's warnings as errors."""
     logger, heard = logging.getLogger("rasterio"), BufferingHandler(capacity=1000)
     heard.setLevel(logging.WARNING)
+    thread = threading.get_ident()
+    heard.addFilter(lambda record: record.thread == thread)
     logger.addHandler(heard)
     try:
         yield

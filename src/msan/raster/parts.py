@@ -12,7 +12,7 @@ from xml.etree.ElementTree import Element, SubElement
 import rasterio
 
 from msan.files import staged
-from msan.raster.gdal import explaining, opened
+from msan.raster.gdal import close_files, explaining, opened
 from msan.raster.grid import Box
 from msan.raster.write import BLOCK, SIDECARS, Output
 
@@ -38,6 +38,7 @@ class Parts:
             self._index(boxes)
         else:
             self._merge(boxes)
+            close_files()
             shutil.rmtree(self.folder)
         for replaced in set(self.folder.parent.glob("[0-9a-f]" * len(self.key))) - {self.folder}:
             shutil.rmtree(replaced)

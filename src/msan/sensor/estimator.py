@@ -24,12 +24,13 @@ def blur_of(soft: Tensor) -> Tensor:
 
 
 class Readings(NamedTuple):
-    """For each window, a Laplace distribution of each quantity."""
+    """For each window: Laplace distributions of softness and noise, and whether it is a nearest-neighbour overview."""
 
     softness: Tensor
     softness_error: Tensor
     log_noise: Tensor  # in the units of the pixels
     log_noise_error: Tensor
+    point_sampled: Tensor  # log odds
 
 
 class Estimator(nn.Module):
@@ -44,7 +45,7 @@ class Estimator(nn.Module):
             *(nn.Conv2d(32, 48, 3, stride=2), nn.ReLU(inplace=True)),
         )
         self.attention = nn.Conv2d(48, 3, 1)
-        self.verdict = nn.Sequential(nn.Linear(3 * 48, 64), nn.ReLU(), nn.Linear(64, 4))
+        self.verdict = nn.Sequential(nn.Linear(3 * 48, 64), nn.ReLU(), nn.Linear(64, 5))
 
     def forward(self, windows: Tensor, valid: Tensor) -> Readings:
         """`windows` and `valid` are (window, row, column). Only parts free of gaps are looked at."""
@@ -53,8 +54,9 @@ class Estimator(nn.Module):
         inputs = torch.stack([torch.asinh(3 * detail), torch.tanh(30 * detail)], 1)[..., 1:-1, 1:-1]
         features = self.features(inputs.contiguous(memory_format=torch.channels_last))
         weights = self.attention(features).masked_fill(~self.readable(valid)[:, None], -1e4).flatten(2).softmax(-1)
-        soft, soft_error, noise, noise_error = self.verdict((weights @ features.flatten(2).mT).flatten(1)).T
-        return Readings(0.2 * soft + 0.1, 0.1 * soft_error.exp(), noise - 3 + contrast.log(), noise_error.exp())
+        soft, soft_error, noise, noise_error, points = self.verdict((weights @ features.flatten(2).mT).flatten(1)).T
+        log_noise = noise - 3 + contrast.log()
+        return Readings(0.2 * soft + 0.1, 0.1 * soft_error.exp(), log_noise, noise_error.exp(), points)
 
     @staticmethod
     def readable(valid: Tensor) -> Tensor:

@@ -36,8 +36,11 @@ def observed(fine: Tensor, valid: Tensor, sensor: Sensor, rng: np.random.Generat
     return Pair(fine, valid, clean + noise, sensor, contrast, contrast[..., None, None])
 
 
-def varied(fine: Tensor, valid: Tensor, scale: int, rng: np.random.Generator) -> Pair:
-    """Other ground through another sensor each time, for a model that must suit them all."""
+def varied(fine: Tensor, valid: Tensor, scale: int, rng: np.random.Generator, points: float = 0.06) -> Pair:
+    """Other ground through another sensor each time, for a model that must suit them all.
+
+    `points` is the share of sensors that take point samples.
+    """
     count, whole = len(fine), valid.flatten(1).all(1)
     fine = torch.stack([_other_ground(patch, rng) if ok else patch for patch, ok in zip(fine, whole, strict=True)])
     drawn = np.array([_blur(rng, GROUP) if rng.random() < 0.1 else _blur(rng, 1).repeat(GROUP) for _ in range(count)])
@@ -46,10 +49,10 @@ def varied(fine: Tensor, valid: Tensor, scale: int, rng: np.random.Generator) ->
     # Overviews, as GDAL makes them, are not quite of the sensor model's family.
     clean, blur = pair.coarse, pair.sensor.blur
     for n, kind in enumerate(rng.random(count)):
-        if kind < 0.06:
+        if kind < points:
             row, column = rng.integers((scale - 1) // 2, scale // 2 + 1, 2)
             clean[n], blur[n] = pair.fine[n, :, row::scale, column::scale], -1
-        elif kind < 0.1:
+        elif kind < points + 0.04:
             clean[n], blur[n] = F.avg_pool2d(pair.fine[n], scale), AVERAGING
 
     loudest = rng.choice([0.12, 0.5], (count, 1), p=[0.93, 0.07])

@@ -123,8 +123,7 @@ def equivariance(step: Step) -> Tensor:
 def exemplar_features(step: Step) -> Tensor:
     """The squared distance between the directions of VGG features of `f(A y)` and `y`, averaged over layers."""
     images = step.restored, step.pair.fine
-    with step.model.autocast():
-        ours, targets = ([directions(layer) for layer in step.features(x, *step.recipe.vgg.layers)] for x in images)
+    ours, targets = ([directions(layer) for layer in step.features(x, *step.recipe.vgg.layers)] for x in images)
     distances = [(a - b).square().sum(1).float().mean() for a, b in zip(ours, targets, strict=True)]
     return torch.stack(distances).mean()
 

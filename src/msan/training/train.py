@@ -86,7 +86,7 @@ def train(
         examples = _scenes(references, {}) if references and "pdc" in plan.losses else []
         inputs = [name for scene in scenes + examples for name in scene.paths]
         refuse_to_replace(path, identities(inputs), overwrite)
-        materials = _materials(plan, scenes, examples, reading, seed, team, start is not None)
+        materials = _materials(plan, scenes, examples, reading, seed, team, dtype, start is not None)
 
         origin = start.identity if start else None
         facts = {"recipe": recipe, "settings": plan.model_dump(mode="json"), "seed": seed, "start": origin}
@@ -164,6 +164,7 @@ def _materials(
     reading: Reading,
     seed: int,
     team: Team,
+    precision: torch.dtype,
     adapting: bool,
 ) -> Materials:
     patch = max(stage.patch or plan.patch for stage in plan.active.values())
@@ -177,7 +178,9 @@ def _materials(
         references = Imagery(large, Calibrator({}, estimate=False), side, keep_aside=False)
     vgg = None
     if NEED_VGG & plan.losses:
-        vgg = VGG(plan.vgg.weights).to(team.device)
+        # The paper's losses compare images so alike that rounding would drown them.
+        exact = plan.losses & {"pcc1", "pcc2"}
+        vgg = VGG(plan.vgg.weights).to(team.device, torch.float32 if exact else precision)
         needs = {"pcc1": [plan.vgg.deep], "pcc2": [plan.vgg.shallow], "exemplar_features": plan.vgg.layers}
         vgg.require([layer for loss in sorted(NEED_VGG & plan.losses) for layer in needs[loss]])
     return Materials(plan, imagery, references, vgg, seed, team, adapting)
