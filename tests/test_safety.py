@@ -148,8 +148,10 @@ def test_one_bad_file_in_a_folder_is_reported_and_a_rerun_does_only_that():
     shutil.copy("data/a.tif", "data/b.tif")
     second = run("upscale", "data", "-o", "out")
     assert (second.exit_code, second.stdout) == (0, "out/b.tif\n")
-    # Results at another scale are not what was asked for, so they do not count as done.
-    assert "3 of 3" in run("upscale", "data", "-o", "out", "--scale", 2).stderr
+    # Results made with other options are not what was asked for, so they do not count as done.
+    for options in (["--scale", 2], ["--bands", "3,2,1"], ["--blur", 0], ["--cog"], ["--co", "COMPRESS=ZSTD"]):
+        refused = run("upscale", "data", "-o", "out", *options).stderr
+        assert "3 of 3" in refused and "--overwrite" in refused
 
 
 @pytest.mark.parametrize("options", [{}, {"cog": True}], ids=["GeoTIFF", "COG"])
@@ -192,5 +194,5 @@ def test_help_imports_nothing_heavy(command):
     program = Path(sys.executable).with_name(command)
     imports = subprocess.run([sys.executable, "-X", "importtime", program, "--help"], capture_output=True, text=True)
     assert "Sharpen satellite" in imports.stdout and "click" in imports.stderr
-    assert "torch" not in imports.stderr and "pydantic" not in imports.stderr
+    assert "torch" not in imports.stderr and "msan.raster" not in imports.stderr
     assert ("rasterio" in imports.stderr) == (command == "rio")

@@ -11,7 +11,6 @@ from statistics import fmean
 
 from msan.inference import local
 from msan.inference.plan import Plan, Result, Task
-from msan.options import asked
 from msan.raster import Box, Output, Parts, Pixels, with_tags
 
 Advance = Callable[[float], None]
@@ -27,7 +26,7 @@ class Job:
 
     @classmethod
     def described(cls, plan: Plan, output: Output, error_path: Path | None = None) -> "Job":
-        """With tags that say what made the output, and how each band was treated."""
+        """With tags that say how each band was treated."""
         bands = list(output.bands)
         for position, entry in plan.calibration.items():
             used = {
@@ -36,7 +35,7 @@ class Job:
                 "MSAN_STRENGTH": f"{entry.strength:.2f}",
             }
             bands[position] = replace(bands[position], tags=with_tags(bands[position].tags, used))
-        output = replace(output, bands=bands, tags=with_tags(output.tags, plan.request.tags))
+        output = replace(output, bands=bands)
         errors = [bands[position].as_error() for position in sorted(plan.calibration)]
         return cls(plan, output, replace(output, path=error_path, bands=errors, options={}) if error_path else None)
 
@@ -68,10 +67,10 @@ class Job:
         boxes = list(output.grid.box.tiles(plan.tile_side * plan.scale * (4 // plan.scale)))
         stats = (Path(path).stat() for path in plan.scene.paths if os.access(path, os.F_OK))
         source = plan.scene.source.name, [(stat.st_size, stat.st_mtime_ns) for stat in stats]
-        # Tags hold the model, and the calibration to the digits that machines agree on.
+        # Tags hold the model, the options, and the calibration to the digits that machines agree on.
         tags = output.tags, [band.tags for band in output.bands]
         levels = [(band.low, band.span) for band in plan.calibration.values()]
-        facts = source, boxes, str(output.grid), tags, levels, dict(output.options), asked(plan.request.reading)
+        facts = source, boxes, str(output.grid), tags, levels
         return replace(self, boxes=boxes, key=hashlib.sha256(repr(facts).encode()).hexdigest()[:12])
 
     def is_done(self, box: Box) -> bool:

@@ -1,5 +1,6 @@
 """Files to files: settle what is written where, refuse what cannot work, and run one job for each scene."""
 
+import hashlib
 import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -15,9 +16,9 @@ from msan.inference.destinations import Destinations
 from msan.inference.job import Advance, Job
 from msan.inference.plan import Plan
 from msan.inference.request import Request
-from msan.options import Sources, listed
+from msan.options import Sources, asked, listed
 from msan.progress import OnProgress, Progress, share
-from msan.raster import Output, Scene, discover, open_scenes, session, tags_of
+from msan.raster import Output, Scene, discover, open_scenes, session, tags_of, with_tags
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +60,8 @@ class Rasters:
         overwrite: bool,
     ) -> None:
         self._request, self._cog, self._co, self._overwrite = request, cog, co, overwrite
+        options = repr((asked(request.reading), cog, sorted(co.items())))
+        self._tags = request.tags | {"MSAN_OPTIONS": hashlib.sha256(options.encode()).hexdigest()[:12]}
         given, stack = listed(sources), request.reading.get("stack")
         found = discover(given, exclude=[Path(path) for path in (output, uncertainty) if path])
         separate = found[:1] if stack else found
@@ -111,7 +114,7 @@ class Rasters:
     def _job(self, scene: Scene, announce: bool = True) -> Job:
         request, paths = self._request, self._places.of(scene.source)
         grid = scene.grid.cropped(scene.grid.box, request.scale)
-        output = Output(scene.bands, paths[0], grid, scene.tags, self._cog, self._co)
+        output = Output(scene.bands, paths[0], grid, with_tags(scene.tags, self._tags), self._cog, self._co)
         output.check_options()
         for path in paths:
             refuse_to_replace(path, self._inputs, self._overwrite or self._is_ours(path))
@@ -124,7 +127,7 @@ class Rasters:
 
     def _is_ours(self, path: Path) -> bool:
         """Whether a folder's file is what an earlier run of this job left."""
-        return self._places.is_folder and self._request.tags.items() <= tags_of(path).items()
+        return self._places.is_folder and self._tags.items() <= tags_of(path).items()
 
     def _is_done(self, scene: Scene) -> bool:
         paths = self._places.of(scene.source)
