@@ -88,7 +88,7 @@ class Generator(nn.Module):
 
 
 def shuffle(planes: Tensor, scale: int) -> Tensor:
-    """Pixel shuffle into a plain float32 image. PyTorch's own would keep the channels last, or take twice as long."""
+    """Pixel shuffle into a plain float32 image. Stacking copies in long runs, so it is quicker than PyTorch's own."""
     count, _, height, width = planes.shape
     phases = planes.unflatten(1, (-1, scale, scale)).permute(0, 1, 4, 2, 5, 3)
-    return phases.reshape(count, -1, height * scale, width * scale).float()
+    return torch.stack(phases.unbind(-1), -1).reshape(count, -1, height * scale, width * scale).float()
