@@ -119,4 +119,5 @@ def test_the_table_covers_gaps_flags_and_bands_of_two_sizes():
     write("bands/c_SCL.tif", values[:1] // 3000)
     result = run("evaluate", "bands", "--stack", "--scale", 2)
     assert result.exit_code == 0
-    assert result.stdout.count("[b]1.tif") == 4 and "nan" not in result.stdout
+    assert [result.stdout.count(f"[b]1.tif, bands {numbers} ") for numbers in ("1 2", "3")] == [2, 2]
+    assert "nan" not in result.stdout

@@ -97,6 +97,13 @@ def test_many_sources_with_gaps_stay_a_small_page(show):
     assert "Of all 8 sources" in show().inner_text("body")
 
 
+def test_a_gap_in_one_band_is_grey_and_not_a_colour(show):
+    values = imagery(128, 128, dtype="float32")
+    values[1, 32:96, 32:96] = np.nan
+    msan.evaluate(write("in.tif", values), report="report.html")
+    assert np.abs(stage(show())[230:300, 230:300] - 128).max() < 3
+
+
 def test_a_result_is_shown_beside_its_reference(show):
     upscale(write("in.tif", imagery()), look="sharp").rename("theirs.tif")
     msan.evaluate("theirs.tif", reference=upscale("in.tif"), report="report.html")

@@ -64,13 +64,15 @@ def evaluate(
 
         for number, scene in enumerate(scenes):
             name, shown = scene.source.path, report and len(sections) < CROPS
-            advance = share(progress, "scoring", number, len(scenes), Path(name).name)
+            names, advance = [name], share(progress, "scoring", number, len(scenes), Path(name).name)
             with failures.caught():
                 if network:
                     given = calibrator(scene) if reading.get("calibration") else None
                     restoration = Restoration(network, scale, add_blur, reading, distance, Path(folder))
                     views = [View.of(layer) for layer in scene.layers if layer.raster.imagery]
                     scores = [restoration.scores(name, view, given, advance) for view in views]
+                    if len(views) > 1:
+                        names = [f"{name}, bands {' '.join(map(str, view.numbers))}" for view in views]
                     if shown:
                         plan = Plan(Request(network, scale, reading), scene, calibrator(scene))
                         sections.append(
@@ -83,7 +85,7 @@ def evaluate(
                     if shown:
                         sections.append(Section(scene, comparisons(*pair, crops), scores))
                     advance(1)
-                scored += [Scored(source=name, scores=own) for own in scores]
+                scored += [Scored(source=label, scores=own) for label, own in zip(names, scores, strict=True)]
 
     methods = scored[0].scores if scored else {}
     mean = {method: Scores.mean([entry.scores[method] for entry in scored]) for method in methods}

@@ -113,9 +113,9 @@ def _places(view: View, side: int, count: int) -> list[Box]:
     """Windows from the most detailed down to a typical one, with few gaps."""
 
     def detail(box: Box) -> float:
-        values, valid = view.raster.read(view.cropped(box).area, view.raster.imagery[:1])
+        values, valid = view.raster.read(view.cropped(box).area, view.raster.imagery[:3])
         # By the median, so that the edge of one cloud or roof does not win.
-        steps = np.abs(np.diff(np.where(valid, values, np.nan).astype(float), prepend=np.nan))
+        steps = np.abs(np.diff(np.where(valid.all(0), values[0], np.nan).astype(float), prepend=np.nan))
         return float(np.median(np.nan_to_num(steps)) + 0.1 * np.nan_to_num(steps).mean())
 
     details = {box: detail(box) for box in view.box.sample(side, CANDIDATES)}
@@ -135,4 +135,5 @@ def _heat(share: np.ndarray) -> Image.Image:
 
 
 def _picture(bands: np.ndarray) -> Image.Image:
-    return Image.fromarray(np.nan_to_num(bands, nan=GAP).round().astype(np.uint8).transpose(1, 2, 0))
+    """Grey where any band has a gap, which would otherwise pass for a colour."""
+    return Image.fromarray(np.where(np.isnan(bands).any(0), GAP, bands).round().astype(np.uint8).transpose(1, 2, 0))
