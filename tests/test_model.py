@@ -40,6 +40,18 @@ def test_the_full_generator_has_the_papers_size():
     assert sum(p.numel() for p in untrained("published", "paper").parameters()) == modules * chain + transitions + ends
 
 
+def test_the_first_step_does_not_throw_the_full_generator_far():
+    torch.manual_seed(0)
+    model, coarse = untrained("published", "paper"), torch.from_numpy(imagery(16, 16, dtype="float32"))[None] / 20_000
+    optimiser, sensor, losses = torch.optim.Adam(model.parameters(), 1e-4), Sensor.uniform(4), []
+    for _ in range(3):
+        optimiser.zero_grad()
+        (loss := (sensor.reduce(model(coarse, sensor, None).fine) - coarse).abs().mean()).backward()
+        optimiser.step()
+        losses.append(loss.item())
+    assert max(losses) < 0.02
+
+
 @pytest.mark.parametrize("scale", [2, 3, 4])
 def test_the_published_network_starts_as_bicubic(scale):
     coarse = imagery(dtype="float32") / 20_000

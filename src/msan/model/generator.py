@@ -74,6 +74,10 @@ class Generator(nn.Module):
         self.tails = nn.ModuleDict({str(s): conv(size.width, bands * s * s, 3, bias) for s in scales})
         self.halo = 3 + 2 * size.modules * size.blocks
         self.save_memory = False
+        # Each block adds to the features, so a deep chain starts with smaller ones, or its first step throws it far.
+        blocks = [module for module in self.modules() if isinstance(module, ResidualBlock)]
+        for parameter in (p for block in blocks for p in block.second.parameters()):
+            parameter.data *= min(1, 8 / len(blocks))
 
     def features(self, first: Tensor) -> Tensor:
         """Everything between the head and the tail."""
