@@ -1,6 +1,7 @@
 """A peer's network in a plain tiled loop, for s1_speed.py: peer.py span|compact shipped|tuned SRC DST"""
 
 import sys
+import warnings
 
 import numpy as np
 import rasterio
@@ -9,6 +10,8 @@ from spandrel.architectures.Compact import Compact
 from spandrel.architectures.SPAN import SPAN
 
 from msan.model.device import choose_device
+
+warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
 
 TILE, HALO = 512, 16
 NETWORKS = {
@@ -30,12 +33,12 @@ def main(name, form, source, result):
             for top, left in np.ndindex(-(-height // TILE), -(-width // TILE)):
                 core = [(n * TILE, min(side, (n + 1) * TILE)) for n, side in ((top, height), (left, width))]
                 held = [(max(0, a - HALO), min(side, b + HALO)) for (a, b), side in zip(core, src.shape, strict=True)]
-                tile = src.read(window=held)
+                tile = src.read(window=tuple(held))
                 network((torch.from_numpy(tile)[None] / 65535).to(dtype, memory_format=layout)).float()
                 # Random weights give noise, which is slow to compress. Repeated pixels are quicker than real results.
                 rows, columns = (slice(a - h, b - h) for (a, b), (h, _) in zip(core, held, strict=True))
                 values = tile[:, rows, columns].repeat(4, 2).repeat(4, 1)
-                dst.write(values, window=[(4 * a, 4 * b) for a, b in core])
+                dst.write(values, window=tuple((4 * a, 4 * b) for a, b in core))
 
 
 if __name__ == "__main__":

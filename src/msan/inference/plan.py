@@ -15,9 +15,10 @@ from msan.model import Precision, ready_model
 from msan.raster import Box, Layer, Pixels, Scene, Storage
 from msan.raster.write import BLOCK
 
-# Output pixels a side, by scale: about 450 input pixels, and a whole number of the file's blocks.
-TILES = {2: 1024, 3: 1280, 4: 1792}
-GPU_TILES = 2  # a GPU takes this many a side at once, which fills it as a batch would and wastes less on halos
+# Output pixels a side, by scale: about 350 input pixels, and a whole number of the file's blocks.
+# Larger ones are a few percent quicker, but take two cores past 1.5 GB.
+TILES = {2: 768, 3: 1024, 4: 1280}
+GPU_TILES = 3  # a GPU takes this many a side at once, which fills it as a batch would and wastes less on halos
 TILE_BYTES = 2**26  # of input, so that hundreds of bands get smaller tiles
 
 

@@ -3,6 +3,7 @@
 from typing import Annotated, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
@@ -37,6 +38,16 @@ class Merge(nn.Conv2d):
                 parameter.zero_()
             self.weight[:, -width:, 0, 0] = torch.eye(width)
 
+    def forward(self, *parts: Tensor) -> Tensor:
+        """As a sum of products, since the concatenation itself would be the largest tensor in the network."""
+        count, width, rows, columns = parts[0].shape
+        pixels = [part.permute(0, 2, 3, 1).flatten(0, 2) for part in parts]
+        weights = self.weight.flatten(1).split(width, 1)
+        merged = F.linear(pixels[0], weights[0], self.bias)
+        for part, weight in zip(pixels[1:], weights[1:], strict=True):
+            merged.addmm_(part.to(merged.dtype), weight.T.to(merged.dtype))
+        return merged.view(count, rows, columns, width).permute(0, 3, 1, 2)
+
 
 class ResidualBlock(nn.Module):
     def __init__(self, width: int, bias: bool) -> None:
@@ -59,8 +70,8 @@ class EFEM(nn.Module):
     def forward(self, *earlier: Tensor) -> Tensor:
         chain = [earlier[-1]]
         for merge, block in zip(self.merges, self.blocks, strict=True):
-            chain.append(block(merge(torch.cat(chain, 1)) if len(chain) > 1 else chain[0]))
-        return self.transition(torch.cat([*earlier, chain[-1]], 1))
+            chain.append(block(merge(*chain)))
+        return self.transition(*earlier, chain[-1])
 
 
 class Generator(nn.Module):
