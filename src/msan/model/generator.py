@@ -42,7 +42,7 @@ class Merge(nn.Conv2d):
         """As a sum of products, since the concatenation itself would be the largest tensor in the network."""
         count, width, rows, columns = parts[0].shape
         pixels = [part.permute(0, 2, 3, 1).flatten(0, 2) for part in parts]
-        weights = self.weight.flatten(1).split(width, 1)
+        weights = self.weight.reshape(width, len(parts), width).unbind(1)
         merged = F.linear(pixels[0], weights[0], self.bias)
         for part, weight in zip(pixels[1:], weights[1:], strict=True):
             merged.addmm_(part.to(merged.dtype), weight.T.to(merged.dtype))
