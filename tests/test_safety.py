@@ -175,7 +175,8 @@ def test_upscale_killed_at_random_moments_leaves_only_whole_outputs():
         write(f"data/{n}.tif", imagery(200, 200, 1))
     expected, rng = read(upscale("data/0.tif", precision="float32")), random.Random(0)
     arguments = "upscale", "data", "-o", "out", "--precision", "float32"
-    for round_, how in enumerate([signal.SIGKILL, signal.SIGINT, signal.SIGTERM, signal.SIGKILL]):
+    # Hard kills come last, since what they leave would pass for the next run's first sign of work.
+    for round_, how in enumerate([signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGKILL]):
         done = len(list(Path().glob("out/*.tif")))
         process = start(*arguments, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
         wait_for(f"out/.{done + round_ % 2}.tif.partial/files/*" if round_ < 3 else f"out/{done}.tif", process)
