@@ -171,7 +171,7 @@ def test_a_disk_that_fills_leaves_the_earlier_output(options, share):
 
 
 def test_upscale_killed_at_random_moments_leaves_only_whole_outputs():
-    for n in range(12):
+    for n in range(30):
         write(f"data/{n}.tif", imagery(200, 200, 1))
     expected, rng = read(upscale("data/0.tif", precision="float32")), random.Random(0)
     arguments = "upscale", "data", "-o", "out", "--precision", "float32"
@@ -187,7 +187,7 @@ def test_upscale_killed_at_random_moments_leaves_only_whole_outputs():
         for path in Path().glob("out/*.tif"):
             np.testing.assert_allclose(read(path), expected, atol=1)
     assert run(*arguments).exit_code == 0
-    assert len(list(Path().glob("out/*.tif"))) == 12
+    assert len(list(Path().glob("out/*.tif"))) == 30
 
 
 @pytest.mark.parametrize("command", ["msan", "rio"])
