@@ -196,4 +196,5 @@ def test_help_imports_nothing_heavy(command):
     imports = subprocess.run([sys.executable, "-X", "importtime", program, "--help"], capture_output=True, text=True)
     assert "Sharpen satellite" in imports.stdout and "click" in imports.stderr
     assert "torch" not in imports.stderr and "msan.raster" not in imports.stderr
+    assert command == "rio" or "pydantic" not in imports.stderr  # rio-cogeo's plugin imports it
     assert ("rasterio" in imports.stderr) == (command == "rio")
