@@ -10,7 +10,7 @@ from PIL import Image
 
 from msan.evaluation.view import View
 from msan.inference import Plan
-from msan.model import Consistent, ready_model
+from msan.model import ready_model
 from msan.raster import Band, Box
 
 SIDE = 512  # pixels of a picture
@@ -65,7 +65,7 @@ def enlargements(plan: Plan, count: int) -> Exhibit:
     own, plans = plan.request.model, {"bicubic": plan.bicubic()}
     for look in ("faithful", "sharp"):
         model = own if own.card.look == look else ready_model(None, look, str(own.device), "auto")
-        with_error = look == "faithful" and isinstance(model, Consistent)
+        with_error = look == "faithful" and model.has_uncertainty
         plans[look] = replace(plan, request=replace(plan.request, model=model, with_error=with_error))
     previews = [{name: its.preview(box, shown) for name, its in plans.items()} for box in boxes]
 

@@ -10,7 +10,7 @@ from msan.evaluation.scores import Scores, score
 from msan.evaluation.view import View
 from msan.inference import Job, Plan, Request
 from msan.metrics import LPIPS
-from msan.model import Consistent, Model
+from msan.model import Model
 from msan.options import Reading
 from msan.raster import Box, Grid, Output, Pixels, Scene, close_files, open_scene
 
@@ -78,7 +78,7 @@ class Restoration:
         if given:
             calibration = {n: given[number - 1] for n, number in enumerate(view.numbers)}
         else:
-            calibration = Calibrator({}, estimate=isinstance(self.model, Consistent))(coarse)
+            calibration = Calibrator({}, estimate=self.model.uses_sensor)(coarse)
         plan = Plan(Request(self.model, self.scale, self.reading), coarse, calibration)
 
         scores = {}

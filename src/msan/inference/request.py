@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from msan.calibration import Calibrator
 from msan.errors import MsanError
-from msan.model import Consistent, Model
+from msan.model import Model
 from msan.options import Reading
 
 MIN_TILE, MAX_TILE = 8, 4096
@@ -23,11 +23,11 @@ class Request:
     def __post_init__(self) -> None:
         if self.tile is not None and not MIN_TILE <= self.tile <= MAX_TILE:
             raise MsanError(f"--tile is from {MIN_TILE} to {MAX_TILE} input pixels, not {self.tile}.")
-        if self.with_error and not isinstance(self.model, Consistent):
+        if self.with_error and not self.model.has_uncertainty:
             raise MsanError("A model from the paper's recipe has no uncertainty. Leave out --uncertainty.")
 
     def calibrator(self) -> Calibrator:
-        return Calibrator(self.reading, estimate=isinstance(self.model, Consistent))
+        return Calibrator(self.reading, estimate=self.model.uses_sensor)
 
     @cached_property
     def tags(self) -> dict[str, str]:

@@ -4,6 +4,7 @@ Both take groups of three bands with gaps filled, scaled so that the usual range
 """
 
 import hashlib
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -21,8 +22,14 @@ class Estimate(NamedTuple):
 
 
 class Model(nn.Module):
-    """Enlarges (image, 3, row, column) tensors. Each output pixel depends on `halo` input pixels a side."""
+    """Enlarges (image, band, row, column) tensors. Each output pixel depends on `halo` input pixels a side.
 
+    Callers ask a model what it can do, and never which class it is.
+    """
+
+    bands: int = GROUP  # how many go through in one pass
+    has_uncertainty: bool  # whether it can give each pixel's expected error
+    uses_sensor: bool  # whether blur and noise shape its result, so that they are worth measuring
     generator: Generator
 
     def __init__(self, card: Card) -> None:
@@ -35,6 +42,9 @@ class Model(nn.Module):
 
     def forward(self, coarse: Tensor, sensor: Sensor, contrast: Tensor, with_error: bool = False) -> Estimate:
         raise NotImplementedError
+
+    def centre_on(self, images: Iterable[Tensor]) -> None:
+        """Before training from scratch, a network that subtracts a mean takes it from these images."""
 
     def blended(
         self, coarse: Tensor, sensor: Sensor, contrast: Tensor, strength: Tensor, with_error: bool = False
@@ -67,6 +77,9 @@ class Consistent(Model):
     The generator sees only local differences and has no biases. So offsetting or scaling a
     neighbourhood does just that to its result, in dark water as on bright cloud.
     """
+
+    has_uncertainty = True
+    uses_sensor = True
 
     def __init__(self, card: Card) -> None:
         super().__init__(card)
@@ -114,6 +127,8 @@ class Consistent(Model):
 class Published(Model):
     """MSAN as published: the generator alone, on mean-subtracted input. It ignores blur and noise."""
 
+    has_uncertainty = False
+    uses_sensor = False
     mean: Tensor
 
     def __init__(self, card: Card) -> None:
@@ -124,6 +139,9 @@ class Published(Model):
 
     def halo(self, sensor: Sensor) -> int:
         return self.generator.halo
+
+    def centre_on(self, images: Iterable[Tensor]) -> None:
+        self.mean[:, 0, 0] = torch.stack([image.mean((1, 2)) for image in images]).mean(0)
 
     def forward(self, coarse: Tensor, sensor: Sensor, contrast: Tensor, with_error: bool = False) -> Estimate:
         # The image itself passes through the head and the tail, so they stay in float32.

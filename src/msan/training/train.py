@@ -17,7 +17,7 @@ from msan.errors import MsanError
 from msan.files import StrPath, identities, refuse_to_replace
 from msan.memory import reusing_memory
 from msan.metrics.vgg import VGG
-from msan.model import Card, Model, Precision, Published, build, choose_device, load_model
+from msan.model import Card, Model, Precision, build, choose_device, load_model
 from msan.options import Reading, Sources, asked, checked, listed
 from msan.progress import OnProgress, silent
 from msan.raster import Scene, discover, open_scenes, session
@@ -195,8 +195,7 @@ def _network(materials: Materials, start: Model | None, provenance: dict[str, An
     if start:
         weights = start.state_dict()
         model.load_state_dict({name: weights[name] for name in model.state_dict()})
-    elif isinstance(model, Published):
-        chunks = draw_chunks(materials.imagery, 256, materials.seed, 0)
-        model.mean[:, 0, 0] = torch.stack([chunk.pixels.mean((1, 2)) for chunk in chunks]).mean(0)
+    else:
+        model.centre_on(chunk.pixels for chunk in draw_chunks(materials.imagery, 256, materials.seed, 0))
     model.generator.save_memory = plan.save_memory
     return model
