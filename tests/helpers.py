@@ -100,5 +100,15 @@ def start(*arguments, **options):
     return subprocess.Popen([*COMMAND, *map(str, arguments)], stderr=subprocess.PIPE, text=True, **options)
 
 
+def interrupt_at(fraction):
+    """A `progress` argument that acts as Ctrl-C."""
+
+    def progress(now):
+        if now.fraction >= fraction:
+            raise KeyboardInterrupt
+
+    return progress
+
+
 def files(folder="."):
     return sorted(path.relative_to(folder).as_posix() for path in Path(folder).rglob("*") if path.is_file())

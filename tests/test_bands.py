@@ -67,8 +67,8 @@ def test_only_bands_with_negative_values_get_any():
 
 
 def test_a_negative_value_that_the_sample_missed_survives(monkeypatch):
-    monkeypatch.setattr("msan.raster.file.SAMPLE_SIDE", 16)
-    monkeypatch.setattr("msan.raster.file.SAMPLE_WINDOWS", 4)
+    monkeypatch.setattr("msan.raster.reader.SAMPLE_SIDE", 16)
+    monkeypatch.setattr("msan.raster.reader.SAMPLE_WINDOWS", 4)
     values = imagery(60, 60, bands=1, dtype="float32")
     values[0, 28:32, 28:32] = -500
     assert upscaled(values, scale=2)[0, 58:62, 58:62].mean() < 0

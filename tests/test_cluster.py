@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 import rasterio
 import torch
+from affine import Affine
 from distributed import Client, LocalCluster
-from helpers import files, imagery, read, refusal, run, upscale, validity, write
+from helpers import PLACE, files, imagery, interrupt_at, read, refusal, run, upscale, validity, write
 from rasterio.control import GroundControlPoint
 
 import msan
@@ -99,20 +100,54 @@ def test_a_lazy_array_runs_on_the_cluster(client):
 @pytest.mark.parametrize("where", ["here", "cluster"])
 def test_a_rerun_does_only_the_missing_parts_of_the_same_job(client, where):
     options = EXACT | {"scheduler": client if where == "cluster" else None}
-    msan.upscale(write("in.tif", imagery(70, 100, 1)), "big.vrt", **options)
-    lost, *kept = Path().glob("big.vrt.parts/*/*.tif")
-    written = [part.stat().st_mtime_ns for part in kept]
-    lost.unlink()
-    Path("big.vrt").unlink()
+    with pytest.raises(KeyboardInterrupt):
+        msan.upscale(write("in.tif", imagery(70, 100, 1)), "big.vrt", progress=interrupt_at(0.5), **EXACT)
+    written = {part.name: part.stat().st_mtime_ns for part in Path().glob(".big.vrt.parts/*/*.tif")}
     msan.upscale("in.tif", "big.vrt", **options)
-    assert lost.exists() and [part.stat().st_mtime_ns for part in kept] == written
+    parts = list(Path().glob("big.vrt.parts/*/*.tif"))
+    assert written and written.items() < {part.name: part.stat().st_mtime_ns for part in parts}.items()
 
     msan.upscale(write("in.tif", imagery(70, 100, 1)[:, ::-1]), "big.vrt", overwrite=True, **options)
-    assert not lost.exists()
+    assert not any(part.exists() for part in parts)
     Path("moved").mkdir()
     for name in ("big.vrt", "big.vrt.parts"):
         Path(name).rename(Path("moved", name))
     assert_same("moved/big.vrt", upscale("in.tif", **EXACT))
+
+
+def test_a_cluster_run_locks_its_vrt_until_it_is_joined(client):
+    def intrude(progress):
+        assert "Another run" in refusal("upscale", "in.tif", "-o", "big.vrt", "--overwrite")
+
+    msan.upscale(write("in.tif", imagery(70, 100, 1)), "big.vrt", scheduler=client, progress=intrude, **EXACT)
+    assert_same("big.vrt", upscale("in.tif", **EXACT))
+
+
+def test_what_a_mosaics_tile_sends_to_a_worker_does_not_grow_with_the_mosaic(client, monkeypatch):
+    sizes, submit = [], client.submit
+
+    def first_job_only(function, *arguments, **options):
+        if function is bytes:
+            sizes.append(len(arguments[0]))
+            raise KeyboardInterrupt
+        return submit(function, *arguments, **options)
+
+    monkeypatch.setattr(client, "submit", first_job_only)
+    for count in (8, 200):
+        for n in range(count):
+            write(f"tiles/{n}.tif", imagery(16, 16, 1), transform=PLACE["transform"] @ Affine.translation(16 * n, 0))
+        with pytest.raises(KeyboardInterrupt):
+            msan.upscale("tiles", "out", mosaic=True, blur=0, scheduler=client)
+    assert sizes[1] - sizes[0] < 500  # bytes; one more tile takes about as many
+
+
+def test_a_mosaic_on_a_cluster_gives_the_local_result(client):
+    for n, values in enumerate(np.split(imagery(30, 240, 1), 6, axis=2)):
+        write(f"tiles/{n}.tif", values, transform=PLACE["transform"] @ Affine.translation(40 * n, 0))
+    for folder, scheduler in [("here", None), ("there", client)]:
+        msan.upscale("tiles", folder, mosaic=True, scale=2, precision="float32", scheduler=scheduler)
+    for name in files("here"):
+        assert_same(f"there/{name}", f"here/{name}")
 
 
 def test_a_scheduler_that_is_not_there_gets_one_message(monkeypatch):

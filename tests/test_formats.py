@@ -151,7 +151,7 @@ def test_a_misspelt_creation_option_is_refused(expected, option):
 
 def test_an_output_that_may_pass_4_gb_is_a_bigtiff():
     with session():
-        bands = open_scene(write("in.tif", imagery(bands=1, dtype="float64")), {}).bands
+        bands = open_scene(write("in.tif", imagery(bands=1, dtype="float64"))).bands
         with Output(bands, Path("big.tif"), Grid(24_000, 24_000, None, None), {}).writing() as writer:
             writer.write(Box(0, 0, 1, 1), [0], np.ones((1, 1, 1)))
     assert Path("big.tif").read_bytes()[:4] == b"II+\0"

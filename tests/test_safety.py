@@ -80,8 +80,8 @@ def test_a_truncated_input_leaves_nothing(driver):
 
 
 def test_a_corrupt_block_found_midway_leaves_the_earlier_output(monkeypatch):
-    monkeypatch.setattr("msan.raster.file.SAMPLE_SIDE", 16)
-    monkeypatch.setattr("msan.raster.file.SAMPLE_WINDOWS", 4)
+    monkeypatch.setattr("msan.raster.reader.SAMPLE_SIDE", 16)
+    monkeypatch.setattr("msan.raster.reader.SAMPLE_WINDOWS", 4)
     write("in.tif", imagery(160, 160, 1), tiled=True, blockxsize=16, blockysize=16, compress="deflate")
     earlier = Path(upscale("in.tif", scale=2)).read_bytes()
     with rasterio.open("in.tif") as file, Path("in.tif").open("r+b") as content:

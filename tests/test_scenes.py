@@ -42,10 +42,19 @@ def test_coarser_bands_come_out_on_the_finest_grid_over_the_common_extent(ratio,
         values = result.read()
     cut = (0, slice(scale, 31 * scale), slice(3 * scale, None))
     plain = resized(coarse, ratio * scale)
-    assert rms(values[0] - plain[cut]) < 0.5 * rms(np.diff(coarse))
+    assert 0.02 * rms(np.diff(coarse)) < rms(values[0] - plain[cut]) < 0.5 * rms(np.diff(coarse))
     assert rms(values[0] - plain[cut]) < rms(values[0] - np.roll(plain, scale, 2)[cut])
     np.testing.assert_array_equal(values[2], repeated(classes, ratio * scale)[cut])
     np.testing.assert_allclose(read(upscale(sources, tile=13, **options)), values, rtol=2e-5)
+
+
+@pytest.mark.parametrize(("ratio", "scale"), [(2, 2), (2, 4), (3, 3)])
+def test_a_coarser_band_is_sharpened_too(ratio, scale):
+    truth = imagery(216, 216, 1, "float32")
+    coarse = resized(truth, 1 / (ratio * scale))
+    sources = write("fine.tif", resized(truth, 1 / scale)), write("coarse.tif", coarse, transform=at(0, 0, ratio))
+    ours = read(upscale(sources, stack=True, scale=scale, blur=0))[1]
+    assert rms(ours - truth[0]) < 0.97 * rms(resized(coarse, ratio * scale) - truth)
 
 
 def test_stacked_files_keep_their_own_gaps_however_each_declares_them():

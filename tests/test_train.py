@@ -56,7 +56,10 @@ def test_it_starts_from_the_bundled_model_and_never_ends_worse(scene):
 
 
 def test_the_command_stops_by_minutes_and_says_what_was_gained(scene):
-    result = run("train", scene, "-o", "m.safetensors", "--minutes", 0.02, "--scale", 3)
+    msan.train(scene, "warm", steps=1)  # PyTorch loads its optimisers on first use
+    started = time.monotonic()
+    result = run("train", scene, "-o", "m.safetensors", "--minutes", 0.1, "--scale", 3)
+    assert 6 <= time.monotonic() - started < 12
     assert "dB over bicubic on the imagery kept aside" in result.stdout
     assert read(upscale(scene, model="m.safetensors", bands=[1], bounds=(5e5, 3_999_900, 500_100, 4e6))).shape == (
         1,
@@ -107,7 +110,9 @@ def test_the_paper_recipe_holds_the_published_settings():
         ["cc", "pcc1", "pcc2", "pdc", "total_variation"],
     ]
     for stage in recipe.active.values():
-        rates = [stage.rate * stage.rate_factor(step / 200_000) for step in (0, 99_999, 100_000, 199_999)]
+        rates = [
+            stage.learning_rate * stage.learning_rate_factor(step / 200_000) for step in (0, 99_999, 100_000, 199_999)
+        ]
         assert (stage.steps, stage.optimiser, rates) == (200_000, "adam", [1e-4, 1e-4, 5e-5, 5e-5])
 
 

@@ -6,18 +6,39 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from msan.cli.terminal import show_progress
     from msan.errors import MsanError
-    from msan.evaluation import evaluate
+    from msan.evaluation import Evaluation, evaluate
     from msan.exporting import export
-    from msan.inference import upscale
+    from msan.inference import Upscaled, upscale
     from msan.inspection import info
-    from msan.model import load_model
+    from msan.model import Model, load_model
+    from msan.progress import Progress
     from msan.sample import demo
-    from msan.training import train
+    from msan.training import Trained, train
 
-__all__ = ["MsanError", "demo", "evaluate", "export", "info", "load_model", "show_progress", "train", "upscale"]
+__all__ = [
+    "Evaluation",
+    "Model",
+    "MsanError",
+    "Progress",
+    "Trained",
+    "Upscaled",
+    "demo",
+    "evaluate",
+    "export",
+    "info",
+    "load_model",
+    "show_progress",
+    "train",
+    "upscale",
+]
 
 _HOMES = {
+    "Evaluation": "evaluation",
+    "Model": "model",
     "MsanError": "errors",
+    "Progress": "progress",
+    "Trained": "training",
+    "Upscaled": "inference",
     "demo": "sample",
     "evaluate": "evaluation",
     "export": "exporting",
@@ -27,6 +48,10 @@ _HOMES = {
     "train": "training",
     "upscale": "inference",
 }
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> Any:

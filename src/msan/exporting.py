@@ -1,20 +1,22 @@
-"""`msan.export`: a model as one ONNX file, with the consistency step inside."""
+"""`msan.export`: a model as one ONNX file, traced from the tile function."""
 
 import json
 import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
+from dataclasses import fields, replace
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from msan.calibration import BandCalibration, Calibration, blur_to_undo
+from msan.calibration import BandCalibration, SavedCalibration, TileCalibration, blur_to_undo
 from msan.errors import MsanError, needing
 from msan.files import StrPath, identities, refuse_to_replace, staged
-from msan.model import GROUP, Look, Model, ready_model
+from msan.fingerprint import VERSION
+from msan.inference import chosen_model, enlarge_tile
+from msan.model import Look, Model, band_groups
 from msan.options import MAX_BLUR
 from msan.sensor import Sensor
 
@@ -23,7 +25,10 @@ log = logging.getLogger(__name__)
 OPSET = 17
 COLUMNS = ("low", "span", "contrast", "blur", "noise", "strength", "negative")
 
+EXAMPLE_SHAPE = 70, 90  # any that the tracer cannot mistake for a special size
+
 DEEPNESS_TILE = 512
+DEEPNESS_BANDS = 3
 # Typical of the 8-bit aerial imagery that the bundled models learnt from.
 TYPICAL = BandCalibration(span=255, contrast=0.08, noise=0.03)
 TYPICAL_METRES = 0.3
@@ -39,7 +44,26 @@ def export(
     calibration: StrPath | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Write `model`, or else the bundled one. For `deepness`, `calibration` is baked in and not an input."""
+    """Write a model as one ONNX file that does to a tile what `upscale` does. It takes the `onnx` extra.
+
+    Args:
+        model: A model file, or what `load_model` returned. By default the bundled one.
+        output: The file to write.
+        scale: 2, 3 or 4. By default the largest that the model has.
+        look: Which bundled model: "faithful" or "sharp".
+        deepness: Write the form that the QGIS Deepness plugin reads.
+        calibration: A file from `msan info --json`, to bake in with `deepness`. Otherwise it is an input of the file.
+        overwrite: Replace an existing file.
+
+    Returns:
+        The path that was written.
+
+    Raises:
+        MsanError: For a bad model or option, or options that conflict.
+
+    Example:
+        >>> msan.export(output="msan_x2.onnx", scale=2)
+    """
     with needing("onnx", "Export"):
         import onnx
         import onnxscript  # noqa: F401, since PyTorch's exporter runs on it
@@ -49,20 +73,21 @@ def export(
         raise MsanError("Name the file to write: msan.export(output=...).")
     path = Path(output)
     refuse_to_replace(path, identities(p for p in (model, calibration) if p and not isinstance(p, Model)), overwrite)
-    network = ready_model(model, look, "cpu", "float32")
+    network = chosen_model(model, look, "cpu", "float32")
     scale = network.card.scale_for(scale)
-    facts = {"msan": version("msan"), "model": network.identity, "look": network.card.look, "scale": scale}
+    facts = {"msan": VERSION, "model": network.identity, "look": network.card.look, "scale": scale}
 
-    graph: nn.Module = _Graph(network, scale)
+    graph: nn.Module
     if deepness:
         bands, metres = _baked(calibration)
-        graph = _Deepness(graph, _table(bands))
-        inputs, shapes = {"image": torch.rand(1, GROUP, DEEPNESS_TILE, DEEPNESS_TILE)}, None
+        graph = _Deepness(network, scale, bands)
+        inputs, shapes = {"image": torch.rand(1, DEEPNESS_BANDS, DEEPNESS_TILE, DEEPNESS_TILE)}, None
         facts |= {"model_type": "Superresolution", "resolution": round(100 * metres, 4)}
         facts |= {"tile_size": DEEPNESS_TILE, "tiles_overlap": 0}
         log.info("In Deepness, set the scale factor to %d and the resolution to your layer's pixel size.", scale)
     else:
-        inputs = {"image": torch.rand(1, GROUP, 70, 90), "calibration": _table([TYPICAL] * GROUP)}
+        graph, table = _Graph(network, scale), [[float(getattr(TYPICAL, column)) for column in COLUMNS]] * network.bands
+        inputs = {"image": torch.rand(1, network.bands, *EXAMPLE_SHAPE), "calibration": torch.tensor([table])}
         shapes = {2: "rows", 3: "columns"}, None
         facts |= {"halo": network.halo(Sensor.uniform(scale, MAX_BLUR)), "calibration": COLUMNS}
 
@@ -93,7 +118,7 @@ class _AnySensor(Sensor):
 
 
 class _Graph(nn.Module):
-    """From the data's units to the data's units."""
+    """The tile function, with the calibration as a table of `COLUMNS`."""
 
     def __init__(self, model: Model, scale: int) -> None:
         super().__init__()
@@ -101,35 +126,42 @@ class _Graph(nn.Module):
 
     def forward(self, image: Tensor, calibration: Tensor) -> Tensor:
         low, span, contrast, blur, noise, strength, negative = calibration.unbind(-1)
-        low, span, negative = (column[..., None, None] for column in (low, span, negative))
-        sensor = _AnySensor(self.scale, blur_to_undo(blur, self.scale), noise)
-        fine = self.model.blended((image - low) / span, sensor, contrast, strength).fine * span + low
-        return fine.where(negative > 0, fine.relu())
+        tile_calibration = TileCalibration(
+            low=low,
+            span=span,
+            negative=negative > 0,
+            clipped=torch.zeros_like(negative, dtype=torch.bool),
+            sensor=_AnySensor(self.scale, blur_to_undo(blur, self.scale), noise),
+            contrast=contrast,
+            strength=strength,
+        )
+        return enlarge_tile(self.model, image, None, tile_calibration, self.scale).fine
 
 
 class _Deepness(nn.Module):
-    """The plugin passes one input: 8-bit values divided by 255."""
+    """The tile function with a calibration baked in. The plugin passes one input: 8-bit values divided by 255."""
 
-    def __init__(self, graph: nn.Module, calibration: Tensor) -> None:
+    def __init__(self, model: Model, scale: int, bands: list[BandCalibration]) -> None:
         super().__init__()
-        self.enlarge, self.calibration = graph, nn.Buffer(calibration)
+        self.model, self.scale = model, scale
+        (self.group,) = band_groups(range(DEEPNESS_BANDS), model.bands)
+        baked = TileCalibration.of([[bands[n] for n in self.group.inputs]], scale, model.device)
+        sensor = _AnySensor(**{field.name: getattr(baked.sensor, field.name) for field in fields(Sensor)})
+        self.calibration = replace(baked, low=baked.low.float(), span=baked.span.float(), sensor=sensor)
 
     def forward(self, image: Tensor) -> Tensor:
-        return (self.enlarge(255 * image, self.calibration) / 255).clamp(0, 1)
+        fine = enlarge_tile(self.model, 255 * image[:, self.group.inputs], None, self.calibration, self.scale).fine
+        return (fine[:, self.group.output_planes] / 255).clamp(0, 1)
 
 
 def _baked(path: StrPath | None) -> tuple[list[BandCalibration], float]:
     if not path:
-        return [TYPICAL] * GROUP, TYPICAL_METRES
-    saved = Calibration.load(Path(path))
-    bands = [band for band in saved.calibration if band][:GROUP]
-    if len(bands) < GROUP or any(band.low < 0 or band.low + band.span > 255 for band in bands):
+        return [TYPICAL] * DEEPNESS_BANDS, TYPICAL_METRES
+    saved = SavedCalibration.load(Path(path))
+    bands = [band for band in saved.calibration if band][:DEEPNESS_BANDS]
+    if len(bands) < DEEPNESS_BANDS or any(band.low < 0 or band.low + band.span > 255 for band in bands):
         raise MsanError(f"Deepness passes three 8-bit bands, and {path} is for other data. Calibrate an 8-bit copy.")
     return bands, saved.pixel_metres or TYPICAL_METRES
-
-
-def _table(bands: list[BandCalibration]) -> Tensor:
-    return torch.tensor([[[float(getattr(band, column)) for column in COLUMNS] for band in bands]])
 
 
 @contextmanager

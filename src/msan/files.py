@@ -30,12 +30,15 @@ def refuse_to_replace(path: Path, inputs: set[tuple[int, int]], overwrite: bool)
 @contextmanager
 def claimed(folder: Path, output: Path) -> Iterator[None]:
     """Hold a working folder for `output` against other runs."""
-    folder.mkdir(parents=True, exist_ok=True)
     try:
-        with FileLock(folder / ".lock", timeout=0):
-            yield
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / ".lock", timeout=0).acquire()
     except Timeout:
         raise MsanError(f"Another run is writing {output}. Wait for it, or choose another name.") from None
+    except OSError as error:
+        raise MsanError(f"Cannot write {output}: {error.strerror or error}.") from error
+    with lock:
+        yield
 
 
 @contextmanager

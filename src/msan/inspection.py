@@ -1,40 +1,81 @@
 """`msan.info`: what msan makes of a raster, or what a model is."""
 
-from typing import Any, Unpack
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 
 from msan.calibration import BandCalibration, Calibrator, findings
 from msan.errors import MsanError
+from msan.files import StrPath
 from msan.model import is_model_file, load_model
-from msan.options import Reading, Sources, checked, listed
-from msan.raster import Band, discover, open_scenes, session
+from msan.options import Blur, Bounds, Negatives, Nodata, Overrides, Reading, Role
+from msan.raster import Band, Sources, discover, open_scenes, session
 from msan.sensor import SCALES, Sensor
 
+NYQUIST = 0.5  # cycles per pixel
 
-def info(sources: Sources, **reading: Unpack[Reading]) -> dict[str, Any]:
-    """Plain values. Saved as JSON, those of a raster serve as `calibration` for other rasters."""
-    names, reading = listed(sources), checked(reading)
-    if len(names) == 1 and is_model_file(names[0]):
-        model = load_model(names[0])
+
+def info(
+    sources: Sources,
+    *,
+    bands: Sequence[int] | None = None,
+    bounds: Bounds | None = None,
+    nodata: Nodata = None,
+    roles: Mapping[int, Role] | None = None,
+    stack: bool = False,
+    mosaic: bool = False,
+    blur: Blur = "auto",
+    negatives: Negatives = "auto",
+    calibration: StrPath | None = None,
+) -> dict[str, Any]:
+    """Describe a raster as msan reads and measures it, or a model file.
+
+    Args:
+        sources: One raster, as a path, URL or open rasterio dataset; those of a stack or mosaic; or a model file.
+        bands, bounds, nodata, roles, stack, mosaic: How to read the raster, as in `upscale`.
+        blur, negatives, calibration: What to use in place of measuring, as in `upscale`.
+
+    Returns:
+        Plain values. A raster has `grid`, `decisions`, `bands` and `calibration`; saved as JSON, they serve as
+        `calibration` for other rasters. A model has its identity, its number of parameters and its card.
+
+    Raises:
+        MsanError: For a bad input or option.
+
+    Example:
+        >>> msan.info("scene.tif")["bands"][0]["blur"]
+    """
+    reading = Reading.checked(bands, bounds, nodata, roles, stack, mosaic)
+    overrides = Overrides.checked(blur, negatives, calibration)
+    if path := _model_file(sources):
+        if reading != Reading() or overrides != Overrides():
+            raise MsanError(f"{path} is a model, so options about reading rasters do not apply.")
+        model = load_model(path)
         card = model.card.model_dump(mode="json") | {"size": model.card.size._asdict()}
         return {"model": model.identity, "parameters": sum(p.numel() for p in model.parameters())} | card
 
     with session():
-        found = discover(names)
-        if len(found) > 1 and not (reading.get("stack") or reading.get("mosaic")):
+        if len(found := discover(sources, stack)) > 1 and not mosaic:
             raise MsanError(f"These are {len(found)} rasters. Name one, or pass --stack or --mosaic.")
-        scene = next(open_scenes(found, reading))
-        calibration = Calibrator(reading)(scene)
-    entries = [calibration.get(position) for position in range(len(scene.bands))]
+        scene = open_scenes(found, reading)[0]
+        calibrated = Calibrator(overrides)(scene)
+    blurs = [band.blur_to_undo(max(SCALES)) for band in calibrated.values() if band.strength]
+    entries = [calibrated.get(position) for position in range(len(scene.bands))]
     return {
         "raster": scene.source.path,
         "grid": str(scene.grid),
         "pixel_metres": scene.grid.pixel_metres,
-        "decisions": scene.notes + findings(scene, calibration, max(SCALES), reading),
+        "decisions": [*scene.notes, *findings(scene.bands, calibrated, blurs)],
         "bands": [_band(band, entry) for band, entry in zip(scene.bands, entries, strict=True)],
         "calibration": [entry and entry.model_dump() for entry in entries],
     }
+
+
+def _model_file(sources: Sources) -> str | None:
+    only = sources[0] if isinstance(sources, list | tuple) and len(sources) == 1 else sources
+    return os.fspath(only) if isinstance(only, str | os.PathLike) and is_model_file(os.fspath(only)) else None
 
 
 def _band(band: Band, entry: BandCalibration | None) -> dict[str, Any]:
@@ -42,10 +83,9 @@ def _band(band: Band, entry: BandCalibration | None) -> dict[str, Any]:
     facts = {"description": band.description, "role": band.role, "dtype": str(band.dtype), "nodata": nodata}
     if not entry:
         return facts
-    mtf = Sensor.uniform(max(SCALES), entry.blur).transfer(torch.tensor([0.5])).item()
     return facts | {
         "blur": entry.blur,
-        "mtf_at_nyquist": mtf,
+        "mtf_at_nyquist": Sensor.uniform(max(SCALES), entry.blur).transfer(torch.tensor([NYQUIST])).item(),
         "noise": entry.noise_in_data_units,
         "strength": entry.strength,
     }

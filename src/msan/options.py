@@ -1,56 +1,72 @@
-"""How to read the input: the options that every verb shares."""
+"""The options that every verb shares, checked once and turned into two small values."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, FiniteFloat, PositiveInt, TypeAdapter, with_config
-from typing_extensions import TypedDict
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveInt
 
 from msan.errors import MsanError, validating
 from msan.files import StrPath
 
 Role = Literal["imagery", "classes", "alpha"]
-Sources = StrPath | Sequence[StrPath]
+Bounds = tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
+Nodata = Literal["none"] | float | None
+Blur = Literal["auto"] | float
+Negatives = Literal["auto", "allow", "clip"]
 
 MAX_BLUR = 1.0
 
 
-@with_config(ConfigDict(extra="forbid"))
-class Reading(TypedDict, total=False):
-    bands: Annotated[Sequence[PositiveInt], Field(min_length=1)] | None
-    bounds: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat] | None
-    nodata: Literal["none"] | float | None
-    roles: Mapping[PositiveInt, Role] | None
-    negatives: Literal["auto", "allow", "clip"]
-    stack: bool
-    mosaic: bool
-    blur: Literal["auto"] | float
-    calibration: Path | str | None
+class Reading(BaseModel):
+    """Which pixels make a scene, and what they mean. `msan.raster` acts on it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    bands: Annotated[list[PositiveInt], Field(min_length=1)] | None = None
+    bounds: Bounds | None = None
+    nodata: Nodata = None
+    roles: dict[PositiveInt, Role] = {}
+    stack: bool = False
+    mosaic: bool = False
+
+    @classmethod
+    def checked(
+        cls,
+        bands: Sequence[int] | None,
+        bounds: Bounds | None,
+        nodata: Nodata,
+        roles: Mapping[int, Role] | None,
+        stack: bool,
+        mosaic: bool,
+    ) -> Self:
+        with validating("Bad option"):
+            reading = cls.model_validate(
+                {"bands": bands, "bounds": bounds, "nodata": nodata, "roles": roles or {}}
+                | {"stack": stack, "mosaic": mosaic}
+            )
+        if reading.bounds:
+            west, south, east, north = reading.bounds
+            if not (west < east and south < north):
+                raise MsanError("--bounds takes west, south, east, north, with west below east and south below north.")
+        if stack and mosaic:
+            raise MsanError("--stack and --mosaic do not combine. Stack each tile's bands into a VRT first.")
+        return reading
 
 
-def checked(reading: Reading) -> Reading:
-    with validating("Bad option"):
-        reading = TypeAdapter(Reading).validate_python(reading)
-    if (blur := reading.get("blur", "auto")) != "auto" and not 0 <= blur <= MAX_BLUR:
-        raise MsanError(f"--blur is 'auto' or a sigma from 0 to {MAX_BLUR:g} input pixels, not {blur}.")
-    if (bounds := reading.get("bounds")) and not (bounds[0] < bounds[2] and bounds[1] < bounds[3]):
-        raise MsanError("--bounds takes west, south, east, north, with west below east and south below north.")
-    if reading.get("stack") and reading.get("mosaic"):
-        raise MsanError("--stack and --mosaic do not combine. Stack each tile's bands into a VRT first.")
-    return reading
+class Overrides(BaseModel):
+    """What the user gives in place of a measurement. `msan.calibration` acts on it."""
 
+    model_config = ConfigDict(frozen=True)
 
-def asked(reading: Reading) -> list[tuple[str, str]]:
-    """The options that are not at their defaults, alike from the command and from Python."""
-    defaults: tuple[object, ...] = None, "auto", {}
-    return sorted((key, str(value)) for key, value in reading.items() if value is not False and value not in defaults)
+    blur: Blur = "auto"
+    negatives: Negatives = "auto"
+    calibration: Path | None = None
 
-
-def listed(sources: Sources) -> list[str]:
-    """Sources stay text: a URL or a path inside a zip does not survive being made a `Path`."""
-    names = [os.fspath(s) for s in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
-    if not names:
-        raise MsanError("No source was given. Name a raster or a folder.")
-    return names
+    @classmethod
+    def checked(cls, blur: Blur, negatives: Negatives, calibration: StrPath | None) -> Self:
+        with validating("Bad option"):
+            overrides = cls.model_validate({"blur": blur, "negatives": negatives, "calibration": calibration or None})
+        if overrides.blur != "auto" and not 0 <= overrides.blur <= MAX_BLUR:
+            raise MsanError(f"--blur is 'auto' or a sigma from 0 to {MAX_BLUR:g} input pixels, not {blur}.")
+        return overrides

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class Progress(NamedTuple):
+    """What a verb's `progress` callback is given. `fraction` runs from 0 to 1 over the whole call."""
+
     task: str
     fraction: float
     status: str = ""

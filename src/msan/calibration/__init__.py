@@ -1,6 +1,21 @@
 """Everything that a result takes from a raster as a whole. Given that, each pixel depends on its halo alone."""
 
-from msan.calibration.band import BandCalibration, blur_to_undo, conditions, normalise
-from msan.calibration.scene import Calibration, Calibrator, findings
+from msan.calibration.band import BandCalibration, Calibration, blur_to_undo
+from msan.calibration.calibrator import Calibrator
+from msan.calibration.findings import findings
+from msan.calibration.saved import READOUTS, SavedCalibration
+from msan.calibration.tensors import TileCalibration, as_tensors, levels, normalise
 
-__all__ = ["BandCalibration", "Calibration", "Calibrator", "blur_to_undo", "conditions", "findings", "normalise"]
+__all__ = [
+    "READOUTS",
+    "BandCalibration",
+    "Calibration",
+    "Calibrator",
+    "SavedCalibration",
+    "TileCalibration",
+    "as_tensors",
+    "blur_to_undo",
+    "findings",
+    "levels",
+    "normalise",
+]

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from msan.calibration.band import BandCalibration
 from msan.model import bundled_estimator
-from msan.raster import Pixels, Raster
+from msan.raster import Layer, Pixels
 from msan.sensor import blockiness, contrast_of
 from msan.sensor.estimator import FIELD, blur_of
 
@@ -18,12 +18,12 @@ SHRINKAGE = 0.03  # of softness: by about this much, readings lean towards none 
 BLOCKY = 1.25
 
 
-def measure(raster: Raster, estimate: bool) -> dict[int, BandCalibration]:
+def measure(layer: Layer, estimate: bool) -> dict[int, BandCalibration]:
     measured = {}
-    for start in range(0, len(raster.imagery), BANDS_AT_ONCE):
-        bands = raster.imagery[start : start + BANDS_AT_ONCE]
-        values, valid = raster.sample(bands)
-        distinct = min(1, raster.box.area / valid[:, 0].size)  # windows overlap on a small raster
+    for start in range(0, len(layer.imagery), BANDS_AT_ONCE):
+        bands = layer.imagery[start : start + BANDS_AT_ONCE]
+        values, valid = layer.sample(bands)
+        distinct = min(1, layer.reader.grid.box.area / valid[:, 0].size)  # windows overlap on a small raster
         for n, number in enumerate(bands):
             band = _levels(values[:, n][valid[:, n]], valid_share=valid[:, n].mean().item())
             measured[number] = _texture(band, Pixels(values[:, n], valid[:, n]), distinct, estimate)

@@ -1,6 +1,5 @@
 """The commands."""
 
-import json
 import os
 from typing import Any
 
@@ -112,12 +111,12 @@ def evaluate(quiet: bool, as_json: bool, **arguments: Any) -> None:
 @options.quiet
 def info(quiet: bool, as_json: bool, **arguments: Any) -> None:
     """Show a raster's bands, blur and noise, or what a model is."""
-    from msan.cli.tables import show_info
+    from msan.cli.tables import show_info, show_json
 
     with reporting(quiet):
         facts = msan.info(**arguments)
     if as_json:
-        click.echo(json.dumps(facts, indent=2))
+        show_json(facts)
     else:
         show_info(facts)
 

@@ -1,12 +1,15 @@
-"""Results as tables, on standard output."""
+"""Results as tables or JSON, on standard output."""
 
+import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import click
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from msan.calibration import READOUTS
 from msan.evaluation import LABELS, Evaluation
 
 BAND_FACTS = {
@@ -48,6 +51,13 @@ def show_info(facts: dict[str, Any]) -> None:
     _console().print("\n  ".join([facts["raster"], facts["grid"], *facts["decisions"]]))
     rows = [[n, *(band.get(key) for key in BAND_FACTS)] for n, band in enumerate(facts["bands"], 1)]
     _table(["band", *BAND_FACTS.values()], rows)
+
+
+def show_json(facts: dict[str, Any]) -> None:
+    """A raster's JSON is a calibration that users edit, so it holds no setting twice."""
+    if "calibration" in facts:
+        facts = facts | {"bands": [{k: v for k, v in band.items() if k not in READOUTS} for band in facts["bands"]]}
+    click.echo(json.dumps(facts, indent=2))
 
 
 def _flat(facts: dict[str, Any]) -> list[tuple[str, Any]]:

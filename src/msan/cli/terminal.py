@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from msan.cli.memory import tune_allocator
 from msan.progress import OnProgress, Progress, silent
 
 if TYPE_CHECKING:
@@ -21,7 +22,15 @@ LOG_SECONDS = 15
 
 @contextmanager
 def show_progress(quiet: bool = False) -> Iterator[OnProgress]:
-    """Show decisions, and yield a `progress` argument: a bar in a terminal, lines in a log file or a notebook."""
+    """Show decisions, and yield a `progress` argument: a bar in a terminal, lines in a log file or a notebook.
+
+    Args:
+        quiet: Show only warnings and errors.
+
+    Example:
+        >>> with msan.show_progress() as progress:
+        ...     msan.upscale("scene.tif", "sharper.tif", progress=progress)
+    """
     from rich.console import Console
 
     # Names of files and bands are text, never markup.
@@ -49,6 +58,7 @@ def reporting(quiet: bool) -> Iterator[OnProgress]:
     """The scope of a command: its progress, and one message if it fails."""
     from msan.errors import MsanError
 
+    tune_allocator()
     # A job scheduler's request to stop cleans up as Ctrl-C does.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

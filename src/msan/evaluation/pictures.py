@@ -18,7 +18,18 @@ CANDIDATES = 64
 # Landsat 8 and Sentinel-2 number these bands alike.
 RGB_NAMES = [("red", "green", "blue"), ("b0?4", "b0?3", "b0?2")]
 HEAT = [(0, 0, 20), (90, 20, 110), (200, 60, 70), (250, 150, 20), (255, 255, 190)]
+HEAT_QUANTILE = 0.99
 GAP = 128  # grey
+STRETCH_QUANTILES = 0.005, 0.995
+STRETCH_GAMMA = 0.7  # lifts the dark ground that most scenes are made of
+MEAN_STEP_WEIGHT = 0.1  # breaks ties between windows whose median step is the same
+
+
+class Preview(NamedTuple):
+    """NaN where there is none."""
+
+    values: np.ndarray
+    uncertainty: np.ndarray
 
 
 class Crop(NamedTuple):
@@ -46,8 +57,8 @@ class Stretch:
             return cls(np.zeros(1), np.full(1, 255), 1)
         values = np.concatenate([sample.reshape(3, -1) for sample in samples], 1)
         values[np.isnan(values).all(1)] = 0
-        low, high = np.nanquantile(values, [0.005, 0.995], axis=1)[..., None, None]
-        return cls(low, np.where(high > low, high - low, 1), 0.7)
+        low, high = np.nanquantile(values, STRETCH_QUANTILES, axis=1)[..., None, None]
+        return cls(low, np.where(high > low, high - low, 1), STRETCH_GAMMA)
 
     def __call__(self, values: np.ndarray) -> Image.Image:
         return _picture(255 * ((values - self.low) / self.span).clip(0, 1) ** self.gamma)
@@ -58,21 +69,21 @@ def enlargements(plan: Plan, count: int) -> Exhibit:
     positions = sorted(plan.calibration)
     shown = [positions[n] for n in _colours([plan.scene.bands[position] for position in positions])]
     layer = next(layer for layer in plan.scene.layers if shown[1] in layer.positions)
-    places = _places(View.of(layer), SIDE // plan.scale // layer.ratio or 1, count)
+    factor = plan.scale * layer.placement.ratio
     whole = plan.scene.grid.box.enlarged(plan.scale)
-    boxes = [box.enlarged(layer.ratio * plan.scale) & whole for box in places]
+    boxes = [box.enlarged(factor) & whole for box in _places(View.of(layer), SIDE // factor or 1, count)]
 
-    own, plans = plan.request.model, {"bicubic": plan.bicubic()}
+    own, plans = plan.settings.model, {"bicubic": plan.bicubic()}
     for look in ("faithful", "sharp"):
         model = own if own.card.look == look else ready_model(None, look, str(own.device), "auto")
-        with_error = look == "faithful" and model.has_uncertainty
-        plans[look] = replace(plan, request=replace(plan.request, model=model, with_error=with_error))
-    previews = [{name: its.preview(box, shown) for name, its in plans.items()} for box in boxes]
+        with_uncertainty = look == "faithful" and model.has_uncertainty
+        plans[look] = replace(plan, settings=replace(plan.settings, model=model, with_uncertainty=with_uncertainty))
+    previews = [{name: _preview(its, box, shown) for name, its in plans.items()} for box in boxes]
 
-    stretch = Stretch.of([preview["bicubic"][0] for preview in previews], [plan.scene.bands[n] for n in shown])
-    errors = [preview["faithful"][1].mean(0) for preview in previews]
+    stretch = Stretch.of([preview["bicubic"].values for preview in previews], [plan.scene.bands[n] for n in shown])
+    errors = [preview["faithful"].uncertainty.mean(0) for preview in previews]
     known = np.concatenate([error[np.isfinite(error)] for error in errors])
-    most = float(np.quantile(known, 0.99)) if known.size else None
+    most = float(np.quantile(known, HEAT_QUANTILE)) if known.size else None
     crops = []
     for box, preview, error in zip(boxes, previews, errors, strict=True):
         pictures = {name: stretch(values) for name, (values, _) in preview.items()}
@@ -80,6 +91,13 @@ def enlargements(plan: Plan, count: int) -> Exhibit:
             Crop(_where(box.reduced(plan.scale)), pictures | ({"uncertainty": _heat(error / most)} if most else {}))
         )
     return Exhibit([position + 1 for position in shown], crops, most)
+
+
+def _preview(plan: Plan, box: Box, bands: Sequence[int]) -> Preview:
+    (values, valid), uncertainty = plan.read(box, bands)
+    return Preview(
+        np.where(valid, values, np.nan), np.full(valid.shape, np.nan) if uncertainty is None else uncertainty
+    )
 
 
 def comparisons(result: View, reference: View, count: int) -> Exhibit:
@@ -113,10 +131,10 @@ def _places(view: View, side: int, count: int) -> list[Box]:
     """Windows from the most detailed down to a typical one, with few gaps."""
 
     def detail(box: Box) -> float:
-        values, valid = view.raster.read(view.cropped(box).area, view.raster.imagery[:3])
+        values, valid = replace(view, positions=view.positions[:3]).pixels(box)
         # By the median, so that the edge of one cloud or roof does not win.
         steps = np.abs(np.diff(np.where(valid.all(0), values[0], np.nan).astype(float), prepend=np.nan))
-        return float(np.median(np.nan_to_num(steps)) + 0.1 * np.nan_to_num(steps).mean())
+        return float(np.median(np.nan_to_num(steps)) + MEAN_STEP_WEIGHT * np.nan_to_num(steps).mean())
 
     details = {box: detail(box) for box in view.box.sample(side, CANDIDATES)}
     ranked = sorted(details, key=details.__getitem__, reverse=True)

@@ -3,16 +3,16 @@
 import io
 from base64 import b64encode
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
-from msan.calibration import BandCalibration
+from msan.calibration import Calibration
 from msan.evaluation.pictures import Exhibit
 from msan.evaluation.scores import LABELS, Evaluation, Scores
 from msan.files import staged
+from msan.fingerprint import VERSION
 from msan.raster import Scene
 
 CROPS = 6  # in all, which keeps the page to a few MB
@@ -26,7 +26,7 @@ class Section:
     scene: Scene
     exhibit: Exhibit
     scores: list[dict[str, Scores]]  # for each of its pixel sizes
-    calibration: dict[int, BandCalibration] = field(default_factory=dict)
+    calibration: Calibration = field(default_factory=dict)
     decisions: list[str] = field(default_factory=list)
 
 
@@ -34,7 +34,7 @@ def write_report(path: Path, evaluation: Evaluation, sections: list[Section]) ->
     pages = Environment(loader=PackageLoader("msan.evaluation", "page"), autoescape=True, undefined=StrictUndefined)
     pages.filters["data_url"] = _data_url
     page = pages.get_template("report.html").render(
-        evaluation=evaluation, sections=sections, labels=LABELS, verdict=_verdict(evaluation), version=version("msan")
+        evaluation=evaluation, sections=sections, labels=LABELS, verdict=_verdict(evaluation), version=VERSION
     )
     with staged(path) as draft:
         draft.write_text(page, "utf-8", errors="replace")

@@ -1,16 +1,16 @@
 """Every score of one result against its reference, over the pixels valid in both."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 
 import torch
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
-from msan.evaluation.view import View
+from msan.evaluation.view import View, reduction_halo
 from msan.metrics import (
     LPIPS,
-    SSIM_REACH,
+    SSIM_RADIUS,
     Mean,
     luminance,
     niqe,
@@ -20,6 +20,8 @@ from msan.metrics import (
     ssim_map,
 )
 from msan.raster import Box
+
+BLOCK_TILES = 4  # a side: so much of a result is held at once, which saves a network from repeating its halos
 
 # NIQE and LPIPS take a small image whole, and a few windows of a large one.
 PERCEPTUAL_PIXELS = 1024**2
@@ -86,51 +88,78 @@ def score(
     lpips: LPIPS | None = None,
     coarse: View | None = None,
     blur: float = 0,
+    advance: Callable[[float], None] = lambda fraction: None,
 ) -> Scores:
     """`coarse` is the result's input, and `blur` its sensor's. Without it, the reduced reference stands in."""
-    count = len(reference.numbers)
-    inner = reference.box.grown(-scale)  # as is customary, a border is left out
-    _, peak = reference.range
-    varies, rgb = peak > 0, _rgb(reference)
-    errors, indices, angles = Mean(count + bool(rgb)), Mean(count + bool(rgb)), Mean(1)
-    for box in inner.tiles(reference.tile):
-        held = box.grown(SSIM_REACH) & inner
-        ours, theirs, valid = _read_both(result, reference, held)
-        own = box.within(held)
-        if count > 1:
-            angle = spectral_angles(ours, theirs)
-            angles.add(angle[own], (valid.all(0) & angle.isfinite())[own])
-        pair = [values / peak.where(varies, 1) for values in (ours, theirs)]
-        if rgb:
-            grays = [luminance(_displayed(values, reference, rgb)) for values in (ours, theirs)]
-            pair = [torch.cat(planes) for planes in zip(pair, grays, strict=True)]
-        valid = torch.cat([valid & varies, valid[rgb].all(0, keepdim=True)]) if rgb else valid & varies
-        errors.add((pair[0] - pair[1]).square()[own], valid[own])
-        indices.add(*(plane[own] for plane in ssim_map(pair[0], pair[1], valid)))
+    whole, count, rgb = reference.box, len(reference.numbers), _rgb(reference)
+    if whole.area <= PERCEPTUAL_PIXELS:
+        result = result.loaded(whole)
+    fidelity, inconsistency = _Fidelity(reference, rgb, border=scale), Mean(count)
+    margin = max(SSIM_RADIUS, reduction_halo(scale, blur) * scale)
+    blocks = list(whole.tiles(BLOCK_TILES * reference.tile))
+    for number, block in enumerate(blocks, 1):
+        loaded = result.loaded(block.grown(margin) & whole)
+        for tile in block.tiles(reference.tile):
+            fidelity.add(loaded, tile)
+            if (reduced := tile.filled(scale)).area:
+                inconsistency.add(*_mismatch(loaded, reference, reduced, scale, coarse, blur))
+        advance(number / len(blocks))
 
-    psnrs, ssims = _decibels(errors), indices.values
+    psnrs, ssims = _decibels(fidelity.squared_errors), fidelity.similarities.values
     naturalness, distance = _perceptual(result, reference, rgb, lpips)
     return Scores(
         psnr=_mean(psnrs[:count]),
         ssim=_mean(ssims[:count]),
         psnr_y=psnrs[-1] if rgb else None,
         ssim_y=ssims[-1] if rgb else None,
-        spectral_angle=angles.values[0],
-        consistency=_consistency(result, reference, scale, coarse, blur),
+        spectral_angle=fidelity.angles.values[0],
+        consistency=_mean(_decibels(inconsistency)),
         niqe=naturalness,
         lpips=distance,
         bands=[BandScores(band=band, psnr=psnrs[n], ssim=ssims[n]) for n, band in enumerate(reference.numbers)],
     )
 
 
-def _consistency(result: View, reference: View, scale: int, coarse: View | None, blur: float) -> float | None:
+class _Fidelity:
+    """Running means for each band and then, given `rgb`, for luminance. As is customary, a border is left out."""
+
+    def __init__(self, reference: View, rgb: list[int], border: int) -> None:
+        self._reference, self._rgb, self._inner = reference, rgb, reference.box.grown(-border)
+        planes = len(reference.numbers) + bool(rgb)
+        self.squared_errors, self.similarities, self.angles = Mean(planes), Mean(planes), Mean(1)
+
+    def add(self, result: View, tile: Box) -> None:
+        if not (tile := tile & self._inner).area:
+            return
+        window = tile.grown(SSIM_RADIUS) & self._inner
+        ours, theirs, valid = _read_both(result, self._reference, window)
+        own = tile.within(window)
+        if len(ours) > 1:
+            angle = spectral_angles(ours, theirs)
+            self.angles.add(angle[own], (valid.all(0) & angle.isfinite())[own])
+
+        ours, theirs = self._planes(ours), self._planes(theirs)
+        scored = valid & (self._reference.range[1] > 0)
+        if self._rgb:
+            scored = torch.cat([scored, valid[self._rgb].all(0, keepdim=True)])
+        self.squared_errors.add((ours - theirs).square()[own], scored[own])
+        self.similarities.add(*(plane[own] for plane in ssim_map(ours, theirs, scored)))
+
+    def _planes(self, values: Tensor) -> Tensor:
+        """Each with a peak of 1."""
+        _, peak = self._reference.range
+        bands = values / peak.where(peak > 0, 1)
+        return torch.cat([bands, luminance(_displayed(values, self._reference, self._rgb))]) if self._rgb else bands
+
+
+def _mismatch(
+    result: View, reference: View, box: Box, scale: int, coarse: View | None, blur: float
+) -> tuple[Tensor, Tensor]:
+    """The squared difference of the reduced result from the input over a box of the input, and where it counts."""
     _, peak = reference.range
-    errors = Mean(len(peak))
-    for box in reference.box.filled(scale).tiles(reference.tile // scale):
-        ours, valid = result.read_reduced(box, scale, blur)
-        given, given_valid = coarse.read(box) if coarse else reference.read_reduced(box, scale)
-        errors.add(((ours - given) / peak) ** 2, valid & given_valid & (peak > 0))
-    return _mean(_decibels(errors))
+    ours, valid = result.read_reduced(box, scale, blur)
+    given, given_valid = coarse.read(box) if coarse else reference.read_reduced(box, scale)
+    return ((ours - given) / peak) ** 2, valid & given_valid & (peak > 0)
 
 
 def _perceptual(
@@ -158,8 +187,8 @@ def _read_both(result: View, reference: View, box: Box) -> tuple[Tensor, Tensor,
 def _rgb(view: View) -> list[int]:
     """Where red, green and blue are among the bands, if the file says."""
     colours = [band.colour.name for band in view.bands]
-    wanted = ("red", "green", "blue")
-    return [colours.index(colour) for colour in wanted] if set(wanted) <= set(colours) else []
+    primaries = "red", "green", "blue"
+    return [colours.index(colour) for colour in primaries] if set(primaries) <= set(colours) else []
 
 
 def _displayed(values: Tensor, reference: View, bands: list[int]) -> Tensor:

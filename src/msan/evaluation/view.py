@@ -1,5 +1,6 @@
 """The part of a raster that is scored."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -7,29 +8,37 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from msan.raster import Band, Box, Layer, Raster
+from msan.raster import Band, Box, Layer, Pixels
 from msan.sensor import Sensor, fill_gaps
 from msan.sensor.filters import FILL_REACH
 
 TILE_VALUES = 2**20
+TILE_STEP = 12  # which every scale divides
+MIN_TILE = 4 * TILE_STEP
 
 
 @dataclass(frozen=True)
 class View:
-    """A raster's imagery bands over an area. Boxes count from that area's corner."""
+    """A layer's imagery bands over an area. Boxes count from that area's corner."""
 
-    raster: Raster
+    layer: Layer
     area: Box
-    numbers: list[int]  # that the user knows the bands by
+    positions: list[int]
+    in_memory: tuple[Box, Pixels] | None = None  # a window of the layer
 
     @classmethod
     def of(cls, layer: Layer) -> "View":
-        numbers = [layer.positions[band] + 1 for band in layer.raster.imagery]
-        return cls(layer.raster, layer.area.reduced(layer.ratio), numbers)
+        return cls(layer, layer.area, layer.imagery)
+
+    @property
+    def numbers(self) -> list[int]:
+        """That the user knows the bands by."""
+        return [position + 1 for position in self.positions]
 
     @property
     def bands(self) -> list[Band]:
-        return [self.raster.bands[band] for band in self.raster.imagery]
+        bands = self.layer.bands
+        return [bands[position] for position in self.positions]
 
     @property
     def box(self) -> Box:
@@ -38,25 +47,35 @@ class View:
     @property
     def tile(self) -> int:
         """A side that bounds memory whatever the number of bands, and that every scale divides."""
-        return max(4, int((TILE_VALUES / len(self.numbers)) ** 0.5) // 12) * 12
+        return max(MIN_TILE, math.isqrt(TILE_VALUES // len(self.positions)) // TILE_STEP * TILE_STEP)
 
     def cropped(self, box: Box) -> "View":
         return replace(self, area=box.shifted(self.area.top, self.area.left))
 
+    def loaded(self, box: Box) -> "View":
+        """The same view, with `box` read once for all the scores. Reading a restoration runs the network."""
+        return replace(self, in_memory=(self.cropped(box).area, self.pixels(box)))
+
+    def pixels(self, box: Box) -> Pixels:
+        window = self.cropped(box).area
+        if self.in_memory and window & self.in_memory[0] == window:
+            return self.in_memory[1].cut(window.within(self.in_memory[0]))
+        return self.layer.read(window, self.positions)
+
     def read(self, box: Box) -> tuple[Tensor, Tensor]:
         """Values, zero in gaps, and validity."""
-        values, valid = self.raster.read(self.cropped(box).area, self.raster.imagery)
+        values, valid = self.pixels(box)
         return torch.from_numpy(np.where(valid, values, 0).astype(float)), torch.from_numpy(valid)
 
     def read_reduced(self, box: Box, scale: int, blur: float = 0) -> tuple[Tensor, Tensor]:
         """What a coarser sensor records in its own pixels `box`. They are valid where all beneath them are."""
-        sensor = Sensor(scale, *torch.tensor([[[blur]], [[0]]], dtype=torch.float64))
-        held = box.grown(sensor.reach + FILL_REACH // scale) & self.box.filled(scale)
-        values, valid = self.read(held.enlarged(scale))
+        sensor = _sensor(scale, blur)
+        src_window = box.grown(reduction_halo(scale, blur)) & self.box.filled(scale)
+        values, valid = self.read(src_window.enlarged(scale))
         background = values.sum((1, 2), keepdim=True) / valid.sum((1, 2), keepdim=True).clamp(min=1)
         coarse = sensor.reduce(fill_gaps(values - background, valid, 0)[None])[0] + background
         whole = valid.unfold(1, scale, scale).unfold(2, scale, scale).flatten(3).all(3)
-        return coarse[box.within(held)], whole[box.within(held)]
+        return coarse[box.within(src_window)], whole[box.within(src_window)]
 
     @cached_property
     def range(self) -> tuple[Tensor, Tensor]:
@@ -70,3 +89,12 @@ class View:
             highs.append(values.where(valid, -torch.inf).amax((1, 2), keepdim=True))
         low, high = torch.stack(lows).amin(0), torch.stack(highs).amax(0)
         return low.nan_to_num(posinf=0), (high - low).clamp(min=0)
+
+
+def reduction_halo(scale: int, blur: float) -> int:
+    """In reduced pixels."""
+    return _sensor(scale, blur).reach + FILL_REACH // scale
+
+
+def _sensor(scale: int, blur: float) -> Sensor:
+    return Sensor(scale, *torch.tensor([[[blur]], [[0]]], dtype=torch.float64))

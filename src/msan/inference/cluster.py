@@ -5,16 +5,14 @@ import os
 import pickle
 from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msan.errors import Failures, MsanError, needing
 from msan.inference.job import Job
-from msan.memory import reusing_memory
-from msan.model import Precision
 from msan.progress import OnProgress, Progress
 from msan.raster import Box, session
 
@@ -42,11 +40,15 @@ def connected(scheduler: "str | Client") -> Iterator["Client"]:
         yield client
 
 
+class Submitted(NamedTuple):
+    job: Job
+    futures: list["Future"]  # the last depends on the others, so it carries their errors
+    claim: ExitStack  # on the job's parts
+
+
 @dataclass(frozen=True)
 class Cluster:
     client: "Client"
-    device: str | None  # each worker resolves these for itself
-    precision: Precision
 
     def check_shared(self, output: Path) -> None:
         if not self.client.nthreads():
@@ -63,68 +65,81 @@ class Cluster:
 
     def run(self, jobs: Iterable[Job], count: int, failures: Failures, progress: OnProgress) -> Iterator[Job]:
         """Yield each job as it is finished."""
-        from distributed import KilledWorker, as_completed
+        from distributed import as_completed
 
         finished, fraction = as_completed(loop=self.client.loop), 0.0
-        owners: dict[Future, tuple[Job, float, bool]] = {}
+        owners: dict[Future, Submitted] = {}
         jobs, running = iter(jobs), 0
         try:
             while True:
-                room = JOBS_AHEAD * max(1, sum(self.client.nthreads().values())) - running
-                for _, job in zip(range(room), jobs, strict=False):
-                    futures = self._submit(job)
-                    owners |= {future: (job, 1 / len(futures), future is futures[-1]) for future in futures}
-                    finished.update(futures)
-                    running += 1
+                room = JOBS_AHEAD * max(1, sum(self.client.nthreads().values()))
+                while running < room and (job := next(jobs, None)):
+                    with failures.caught():
+                        submitted = self._submit(job)
+                        owners |= dict.fromkeys(submitted.futures, submitted)
+                        finished.update(submitted.futures)
+                        running += 1
                 if not running:
                     return
-                job, share, is_last = owners.pop(future := next(finished))
-                fraction += share / count
+                future = next(finished)
+                job, futures, claim = owners[future]
+                fraction += 1 / len(futures) / count
                 progress(Progress("upscaling", min(1, round(fraction, 9)), job.output.path.name))
-                if is_last:  # it depends on the others, so it carries their errors
+                del owners[future]
+                if future is futures[-1]:
                     running -= 1
-                    with failures.caught():
-                        try:
-                            future.result()
-                        except KilledWorker as error:
-                            remedy = "Give each thread 1 GB, and repeat the command."
-                            raise MsanError(f"Workers kept dying on {job.output.path}. {remedy}") from error
-                        except CancelledError as error:
-                            raise MsanError(f"The scheduler dropped {job.output.path}. Repeat the command.") from error
+                    with failures.caught(), claim:
+                        _raise_any_failure(future, job.output.path)
                         yield job
         finally:
             self.client.cancel(list(owners))
+            for submitted in owners.values():
+                submitted.claim.close()
 
-    def _submit(self, job: Job) -> list["Future"]:
+    def _submit(self, job: Job) -> Submitted:
         def submit(*call: Any) -> "Future":
             return self.client.submit(*call, pure=False)
 
-        job = job.split()
-        missing = [box for box in job.boxes if not job.is_done(box)]
+        light = replace(job, plan=replace(job.plan, scene=job.plan.scene.narrowed(job.plan.halo)))
         # Sent once, and as a task, which unlike scattered data outlives the worker that holds it.
-        held = submit(bytes, pickle.dumps(job))
-        if len(job.boxes) == 1 and not job.has_vrt:
-            return [submit(_work, held, None, self.device, self.precision)]
-        if len(missing) < len(job.boxes):
-            log.info("%s: %d of %d parts are left to do.", job.output.path.name, len(missing), len(job.boxes))
-        parts = [submit(_work, held, list(box), self.device, self.precision) for box in missing]
-        return [*parts, submit(_join, held, parts)]
+        pickled = submit(bytes, pickle.dumps(light))
+        boxes = job.part_boxes
+        if len(boxes) == 1 and not job.has_vrt:
+            return Submitted(job, [submit(_work, pickled, None)], ExitStack())
+        with ExitStack() as claim:
+            claim.enter_context(job.claiming_parts())
+            missing = [box for box in boxes if not job.has_part(box)]
+            if len(missing) < len(boxes):
+                log.info("%s: %d of %d parts are left to do.", job.output.path.name, len(missing), len(boxes))
+            parts = [submit(_work, pickled, list(box)) for box in missing]
+            return Submitted(job, [*parts, submit(_join, pickled, parts)], claim.pop_all())
+
+
+def _raise_any_failure(future: "Future", output: Path) -> None:
+    from distributed import KilledWorker
+
+    try:
+        future.result()
+    except KilledWorker as error:
+        raise MsanError(f"Workers kept dying on {output}. Give each thread 1 GB, and repeat the command.") from error
+    except CancelledError as error:
+        raise MsanError(f"The scheduler dropped {output}. Repeat the command.") from error
 
 
 def _sees(path: str) -> bool:
     return os.access(path, os.F_OK)
 
 
-def _work(held: bytes, box: list[int] | None, device: str | None, precision: Precision) -> None:
-    job: Job = pickle.loads(held)
-    job = replace(job, plan=job.plan.placed(device, precision))
-    with session(), reusing_memory():
+def _work(pickled: bytes, box: list[int] | None) -> None:
+    job: Job = pickle.loads(pickled)
+    job = replace(job, plan=job.plan.placed())
+    with session():
         if box:
             job.run_part(Box(*box))
         else:
             job.run()
 
 
-def _join(held: bytes, parts: list[None]) -> None:
+def _join(pickled: bytes, parts: list[None]) -> None:
     with session():
-        pickle.loads(held).join()
+        pickle.loads(pickled).join()

@@ -13,9 +13,7 @@ from msan.raster.write import DRIVERS
 class Destinations:
     """One file for one source, or else a folder with `<stem>.tif` for each, sub-folders kept."""
 
-    def __init__(
-        self, sources: Sequence[Source], output: StrPath, uncertainty: StrPath | None, from_folder: bool
-    ) -> None:
+    def __init__(self, sources: Sequence[Source], output: StrPath, uncertainty: StrPath | None) -> None:
         names_file = Path(output).suffix.lower() in DRIVERS and not Path(output).is_dir()
         if len(sources) > 1 and names_file:
             raise MsanError(
@@ -23,7 +21,7 @@ class Destinations:
                 "Name a folder, or pass --stack if they are the bands of one raster."
             )
         names_folder = Path(output).is_dir() or os.fspath(output).endswith(("/", os.sep))
-        self.is_folder = len(sources) > 1 or names_folder or (from_folder and not names_file)
+        self.is_folder = len(sources) > 1 or names_folder or (sources[0].from_folder and not names_file)
         self._roots = [Path(root) for root in (output, uncertainty) if root is not None]
         if self.is_folder and (files := [root for root in self._roots if root.is_file()]):
             raise MsanError(f"{files[0]} is a file, and several results need a folder.")

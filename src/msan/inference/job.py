@@ -1,51 +1,76 @@
 """A plan and the files that its results go to, written at once or in parts."""
 
-import hashlib
-import os
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
 
+from msan.fingerprint import Fingerprint, digest
 from msan.inference import local
 from msan.inference.plan import Plan, Result, Task
 from msan.raster import Box, Output, Parts, Pixels, with_tags
 
 Advance = Callable[[float], None]
 
+PART_TILES = 4  # a side, as near as the scale allows
+
+
+@dataclass(frozen=True)
+class Upscaled:
+    """One output, and what was decided about its source. Its text is what `--dry-run` prints."""
+
+    source: str
+    path: Path
+    description: str
+    decisions: list[str]
+
+    def __str__(self) -> str:
+        return "\n  ".join([f"{self.source} -> {self.path}", self.description, *self.decisions])
+
 
 @dataclass(frozen=True)
 class Job:
     plan: Plan
+    fingerprint: Fingerprint
+    part_side: int  # settled here, since a worker's device may take other tiles
     output: Output
-    errors: Output | None = None
-    boxes: Sequence[Box] = ()  # of its parts, once it is split
-    key: str = ""
+    uncertainty: Output | None = None
 
     @classmethod
-    def described(cls, plan: Plan, output: Output, error_path: Path | None = None) -> "Job":
+    def of(cls, plan: Plan, fingerprint: Fingerprint, output: Output, uncertainty: Path | None = None) -> "Job":
         """With tags that say how each band was treated."""
-        bands = list(output.bands)
-        for position, entry in plan.calibration.items():
-            used = {
-                "MSAN_BLUR": f"{entry.blur_to_undo(plan.scale, plan.request.reading):.3f}",
-                "MSAN_NOISE": f"{entry.noise_in_data_units:.4g}",
-                "MSAN_STRENGTH": f"{entry.strength:.2f}",
+        bands, blurs = list(output.bands), plan.undone_blurs
+        for position, calibration in plan.calibration.items():
+            applied = {
+                "MSAN_BLUR": f"{blurs.get(position, 0):.3f}",
+                "MSAN_NOISE": f"{calibration.noise_in_data_units:.4g}",
+                "MSAN_STRENGTH": f"{calibration.strength:.2f}",
             }
-            bands[position] = replace(bands[position], tags=with_tags(bands[position].tags, used))
-        output = replace(output, bands=bands)
-        errors = [bands[position].as_error() for position in sorted(plan.calibration)]
-        return cls(plan, output, replace(output, path=error_path, bands=errors, options={}) if error_path else None)
+            bands[position] = replace(bands[position], tags=with_tags(bands[position].tags, applied))
+        part_side = plan.tile_side * plan.scale * (PART_TILES // plan.scale)
+        job = cls(plan, fingerprint, part_side, replace(output, bands=bands))
+        if not uncertainty:
+            return job
+        uncertainties = [bands[position].as_uncertainty() for position in sorted(plan.calibration)]
+        return replace(job, uncertainty=replace(output, path=uncertainty, bands=uncertainties, options={}))
 
     @property
     def outputs(self) -> list[Output]:
-        return [self.output, self.errors] if self.errors else [self.output]
+        return [self.output, self.uncertainty] if self.uncertainty else [self.output]
 
     @property
     def has_vrt(self) -> bool:
         return any(output.driver == "VRT" for output in self.outputs)
+
+    @property
+    def summary(self) -> Upscaled:
+        output = self.output
+        validity = ([] if output.nodata is None else [f"nodata {output.nodata:g}"]) + ["masked"] * output.has_mask
+        size = f"{output.size / 1e6:,.1f} MB before compression"
+        description = ", ".join([str(output.grid), f"{len(output.bands)} x {output.dtype}", *validity, size])
+        return Upscaled(self.plan.scene.source.path, output.path, description, self.plan.decisions)
 
     def check_space(self) -> None:
         for output in self.outputs:
@@ -55,60 +80,58 @@ class Job:
         if not self.has_vrt:
             self._write(advance)
             return
-        job = self.split()
-        for number, box in enumerate(job.boxes, 1):
-            job.run_part(box)
-            advance(number / len(job.boxes))
-        job.join()
+        boxes = self.part_boxes
+        with self.claiming_parts():
+            for number, box in enumerate(boxes, 1):
+                self.run_part(box)
+                advance(number / len(boxes))
+            self.join()
 
-    def split(self) -> "Job":
-        """Into parts of about four tiles a side, under a key that changes with whatever shapes their pixels."""
-        plan, output = self.plan, self.output
-        boxes = list(output.grid.box.tiles(plan.tile_side * plan.scale * (4 // plan.scale)))
-        stats = (Path(path).stat() for path in plan.scene.paths if os.access(path, os.F_OK))
-        source = plan.scene.source.name, [(stat.st_size, stat.st_mtime_ns) for stat in stats]
-        # Tags hold the model, the options, and the calibration to the digits that machines agree on.
-        tags = output.tags, [band.tags for band in output.bands]
-        levels = [(band.low, band.span) for band in plan.calibration.values()]
-        facts = source, boxes, str(output.grid), tags, levels
-        return replace(self, boxes=boxes, key=hashlib.sha256(repr(facts).encode()).hexdigest()[:12])
+    def _write(self, advance: Advance) -> None:
+        whole, done = self.output.grid.box, 0
+        uncertainty_band = {position: n for n, position in enumerate(sorted(self.plan.calibration))}
+        tasks = (partial(self._encoded, task) for task in self.plan.tasks(whole, with_mask=self.output.has_mask))
+        with ExitStack() as stack:
+            writer = stack.enter_context(self.output.writing())
+            uncertainty_writer = self.uncertainty and stack.enter_context(self.uncertainty.writing())
+            results = stack.enter_context(closing(local.run(tasks, self.plan.tile_count(whole))))
+            for box, bands, pixels, uncertainty, mask in results:
+                if bands:
+                    writer.write(box, bands, pixels.values)
+                if mask is not None:
+                    writer.write_mask(box, mask)
+                if uncertainty_writer and uncertainty is not None:
+                    uncertainty_writer.write(box, [uncertainty_band[position] for position in bands], uncertainty)
+                done += pixels.values.size
+                advance(done / (whole.area * len(self.output.bands)))
 
-    def is_done(self, box: Box) -> bool:
-        return all(parts.of(box).path.exists() for parts in self._parts)
+    def _encoded(self, task: Task) -> Result:
+        result = task()
+        return result._replace(pixels=Pixels(self.output.encode(result.pixels), result.pixels.valid))
+
+    @property
+    def part_boxes(self) -> list[Box]:
+        return list(self.output.grid.box.tiles(self.part_side))
+
+    @contextmanager
+    def claiming_parts(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for parts in self._parts:
+                stack.enter_context(parts.claimed())
+            yield
+
+    def has_part(self, box: Box) -> bool:
+        return all(parts.of(box).is_written() for parts in self._parts)
 
     def run_part(self, box: Box) -> None:
-        if not self.is_done(box):
+        if not self.has_part(box):
             plan = replace(self.plan, scene=self.plan.scene.cropped(box.reduced(self.plan.scale)))
-            output, *errors = (parts.of(box) for parts in self._parts)
-            Job(plan, output, errors[0] if errors else None).run()
+            Job(plan, self.fingerprint, self.part_side, *(parts.of(box) for parts in self._parts)).run()
 
     def join(self) -> None:
-        for parts in reversed(self._parts):
-            parts.join(self.boxes)
+        for parts in reversed(self._parts):  # the result comes last, so that it never appears alone
+            parts.join(self.part_boxes)
 
     @property
     def _parts(self) -> list[Parts]:
-        return [Parts(output, self.key) for output in self.outputs]
-
-    def _write(self, advance: Advance) -> None:
-        whole = self.output.grid.box
-        error_band = {position: n for n, position in enumerate(sorted(self.plan.calibration))}
-        tasks = (partial(self._stored, task) for task in self.plan.tasks(whole, self.output.has_mask))
-        with ExitStack() as stack:
-            writer = stack.enter_context(self.output.writing())
-            errors = self.errors and stack.enter_context(self.errors.writing())
-            done = 0
-            for result in stack.enter_context(closing(local.run(tasks, whole.reduced(self.plan.tile_side).area))):
-                box, bands, (values, _), error, mask = result
-                if bands:
-                    writer.write(box, bands, values)
-                if mask is not None:
-                    writer.write_mask(box, mask)
-                if errors and error is not None:
-                    errors.write(box, [error_band[position] for position in bands], error)
-                done += values.size
-                advance(done / (whole.area * len(self.output.bands)))
-
-    def _stored(self, task: Task) -> Result:
-        result = task()
-        return result._replace(pixels=Pixels(self.output.encode(result.pixels), result.pixels.valid))
+        return [Parts(output, digest(self.fingerprint, self.part_side)) for output in self.outputs]

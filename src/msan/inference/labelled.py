@@ -11,7 +11,7 @@ from xarray import DataArray, Dataset, Variable
 
 from msan.errors import MsanError
 from msan.inference.arrays import Arrays
-from msan.raster import Grid, Label
+from msan.raster import Band, Grid
 from msan.raster.bands import STALE_TAGS
 
 BAND_DIMENSIONS = ("band", "bands", "channel", "variable", "wavelength")
@@ -24,7 +24,7 @@ Plane = tuple[Hashable, Hashable]  # the names of the y and x dimensions
 
 
 def upscale_labelled(source: DataArray | Dataset, arrays: Arrays) -> DataArray | Dataset:
-    scale, tags = arrays.request.scale, arrays.request.tags
+    scale, tags = arrays.settings.scale, arrays.settings.tags
     try:
         plane = source.rio.y_dim, source.rio.x_dim
     except rioxarray.exceptions.MissingSpatialDimensionError:
@@ -63,8 +63,8 @@ def _enlarged(members: list[DataArray], plane: Plane, arrays: Arrays) -> list[Va
 
     leading, shape = [first.sizes[name] for name in order[:-2]], [first.sizes[name] for name in plane]
     cubes = [member.transpose(*order).data.reshape(-1, count, *shape) for member in members]
-    labels = [label for member in members for label in _labels(member, band)]
-    fine, bands = arrays.enlarged(np.concatenate(cubes, 1) if len(cubes) > 1 else cubes[0], labels)
+    declared = [each for member in members for each in _declared_bands(member, band)]
+    fine, bands = arrays.enlarged(np.concatenate(cubes, 1) if len(cubes) > 1 else cubes[0], declared)
 
     variables = []
     for number, member in enumerate(members):
@@ -75,7 +75,7 @@ def _enlarged(members: list[DataArray], plane: Plane, arrays: Arrays) -> list[Va
         if nodata is not None and not np.isnan(nodata):
             keys = [key for key in NODATA_KEYS if key in attributes] or ["nodata"]
             attributes |= dict.fromkeys(keys, member.dtype.type(nodata))
-        elif arrays.request.reading.get("nodata") == "none":
+        elif arrays.reading.nodata == "none":
             attributes = {key: value for key, value in attributes.items() if key not in NODATA_KEYS}
         variable = Variable(order, values, attributes).transpose(*member.dims)
         variable.encoding = {key: value for key, value in member.encoding.items() if key in LASTING_ENCODING}
@@ -83,7 +83,7 @@ def _enlarged(members: list[DataArray], plane: Plane, arrays: Arrays) -> list[Va
     return variables
 
 
-def _labels(array: DataArray, band: Hashable | None) -> list[Label]:
+def _declared_bands(array: DataArray, band: Hashable | None) -> list[Band]:
     names: Any = array.attrs.get("long_name")
     if not band:
         names = [" ".join(str(name) for name in (array.name, names) if name)]
@@ -91,8 +91,10 @@ def _labels(array: DataArray, band: Hashable | None) -> list[Label]:
         names = array[band].values
     nodata = next((array.attrs[key] for key in NODATA_KEYS if array.attrs.get(key) is not None), None)
     if array.dtype == bool:
-        return [Label(np.dtype("uint8"), "mask") for _ in names]
-    return [Label(array.dtype, str(name), nodata) for name in names]
+        return [Band(np.dtype("uint8"), description="mask") for _ in names]
+    return [
+        Band(array.dtype, nodata=None if nodata is None else float(nodata), description=str(name)) for name in names
+    ]
 
 
 def _finer(source: DataArray | Dataset, name: Hashable, plane: Plane, scale: int) -> Variable | None:

@@ -1,17 +1,18 @@
 """One scene's enlargement, as independent tasks."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from msan.calibration import BandCalibration, findings
-from msan.inference.request import Request
-from msan.inference.tile import Enlarger, groups_with_outputs, repeat
-from msan.model import Precision, ready_model
+from msan.calibration import Calibration, findings
+from msan.inference import local
+from msan.inference.enlarger import Enlarged, Enlarger, nearest
+from msan.inference.settings import Settings
+from msan.model import BandGroup, band_groups
 from msan.raster import Box, Layer, Pixels, Scene, Storage
 from msan.raster.write import BLOCK
 
@@ -28,105 +29,127 @@ class Result(NamedTuple):
     box: Box
     bands: list[int]
     pixels: Pixels
-    error: np.ndarray | None = None
+    uncertainty: np.ndarray | None = None
     mask: np.ndarray | None = None
 
 
 Task = Callable[[], Result]
 
 
+class Pass(NamedTuple):
+    """One trip through the network for each tile."""
+
+    layer: Layer
+    group: BandGroup
+    enlarger: Enlarger
+
+
 @dataclass(frozen=True)
 class Plan:
-    request: Request
+    settings: Settings
     scene: Scene
-    calibration: dict[int, BandCalibration]
+    calibration: Calibration
+
+    def tasks(self, box: Box, bands: Collection[int] | None = None, with_mask: bool = False) -> Iterator[Task]:
+        """For a box of the output. Reading happens here, so the tasks touch no file and can run on any thread."""
+        chosen = set(range(len(self.scene.bands)) if bands is None else bands)
+        for tile in box.tiles(self.tile_side):
+            for layer in self.scene.layers:
+                if chosen.intersection(layer.positions):
+                    yield from self._layer_tasks(tile, layer, chosen, with_mask)
+
+    def _layer_tasks(self, tile: Box, layer: Layer, bands: set[int], with_mask: bool) -> Iterator[Task]:
+        factor = self.scale * layer.placement.ratio
+        dst_window = layer.placement.from_output(tile, self.scale)
+        src_window = dst_window.reduced(factor).grown(self.halo) & layer.reader.extent
+        source = layer.read(src_window, layer.positions)
+
+        def pixels_of(positions: Sequence[int]) -> Pixels:
+            return source.cut([layer.positions.index(position) for position in positions])
+
+        def enlarge(group: BandGroup, enlarger: Enlarger) -> Result:
+            pixels, uncertainty = enlarger(pixels_of(group.inputs), src_window, dst_window)
+            planes = group.output_planes
+            return Result(tile, group.outputs, pixels.cut(planes), None if uncertainty is None else uncertainty[planes])
+
+        def repeat(positions: list[int]) -> Result:
+            pixels = Pixels(*(nearest(array, src_window, dst_window, factor) for array in pixels_of(positions)))
+            if not with_mask:
+                return Result(tile, positions, pixels)
+            shown = np.max(source.valid[[band.role != "alpha" for band in layer.reader.bands]], axis=0)
+            return Result(tile, positions, pixels, mask=nearest(shown, src_window, dst_window, factor))
+
+        for own_layer, group, enlarger in self._passes:
+            if own_layer is layer and bands.intersection(group.outputs):
+                yield partial(enlarge, group, enlarger)
+        if (classes_and_alpha := sorted(bands.intersection(layer.positions) - set(layer.imagery))) or with_mask:
+            yield partial(repeat, classes_and_alpha)
+
+    def read(self, box: Box, bands: Sequence[int]) -> Enlarged:
+        """Some bands over a box of the output, in memory and not rounded."""
+        distinct = sorted(set(bands))
+        dtype = np.result_type(Storage(self.scene.bands).dtype, np.float32)
+        pixels = Pixels.blank(len(distinct), box, dtype)
+        uncertainty = np.full(pixels.valid.shape, np.nan, np.float32) if self.settings.with_uncertainty else None
+        for result in local.run(self.tasks(box, distinct), self.tile_count(box)):
+            for plane, band in enumerate(result.bands):
+                if band in distinct:
+                    index = distinct.index(band), *result.box.within(box)
+                    pixels.paste(index, result.pixels.cut(plane))
+                    if uncertainty is not None and result.uncertainty is not None:
+                        uncertainty[index] = result.uncertainty[plane]
+        order = [distinct.index(band) for band in bands]
+        return Enlarged(pixels.cut(order), None if uncertainty is None else uncertainty[order])
+
+    @cached_property
+    def _passes(self) -> list[Pass]:
+        model, passes = self.settings.model, []
+        for layer in self.scene.layers:
+            factor = self.scale * layer.placement.ratio
+            for group in band_groups(layer.imagery, model.bands):
+                bands = [self.calibration[position] for position in group.inputs]
+                passes.append(Pass(layer, group, Enlarger(model, bands, factor, self.settings.with_uncertainty)))
+        return passes
 
     @property
     def scale(self) -> int:
-        return self.request.scale
+        return self.settings.scale
+
+    @cached_property
+    def halo(self) -> int:
+        return max((each.enlarger.halo for each in self._passes), default=0)
+
+    @cached_property
+    def tile_side(self) -> int:
+        """In output pixels."""
+        if self.settings.tile:
+            return self.settings.tile * self.scale
+        storage = Storage(self.scene.bands)
+        side = math.isqrt(TILE_BYTES // (len(storage.bands) * storage.dtype.itemsize))
+        usual = TILES[self.scale] * (1 if self.settings.model.device.type == "cpu" else GPU_TILES)
+        return min(usual, math.ceil(side * self.scale / BLOCK) * BLOCK)
+
+    def tile_count(self, box: Box) -> int:
+        return box.relative_to(box).reduced(self.tile_side).area
+
+    @property
+    def undone_blurs(self) -> dict[int, float]:
+        """For the bands that have any undone: the blur that the network is told, at the scale that it runs them."""
+        return {
+            position: self.calibration[position].blur_to_undo(enlarger.network_scale)
+            for _, group, enlarger in self._passes
+            for position in group.outputs
+            if self.settings.model.uses_sensor and self.calibration[position].strength
+        }
 
     @property
     def decisions(self) -> list[str]:
-        return self.scene.notes + findings(self.scene, self.calibration, self.scale, self.request.reading)
+        return [*self.scene.notes, *findings(self.scene.bands, self.calibration, self.undone_blurs.values())]
 
-    def placed(self, device: str | None, precision: Precision) -> "Plan":
-        """With its model on a device of this machine."""
-        return replace(
-            self, request=replace(self.request, model=ready_model(self.request.model, None, device, precision))
-        )
-
-    @property
-    def tile_side(self) -> int:
-        """In output pixels."""
-        if self.request.tile:
-            return self.request.tile * self.scale
-        storage = Storage(self.scene.bands)
-        side = math.isqrt(TILE_BYTES // (len(storage.bands) * storage.dtype.itemsize))
-        usual = TILES[self.scale] * (1 if self.request.model.device.type == "cpu" else GPU_TILES)
-        return min(usual, math.ceil(side * self.scale / BLOCK) * BLOCK)
-
-    @property
-    def halo(self) -> int:
-        return max((enlarger.halo for layer in self._enlargers for enlarger, *_ in layer), default=0)
-
-    def tasks(self, box: Box, with_mask: bool = False) -> Iterator[Task]:
-        """For a box of the output. Reading happens here, so the tasks touch no file and can run on any thread."""
-        for tile in box.tiles(self.tile_side):
-            for layer, enlargers in zip(self.scene.layers, self._enlargers, strict=True):
-                yield from self._layer_tasks(tile, layer, enlargers, with_mask)
-
-    def preview(self, box: Box, bands: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        """Some imagery bands over a small box of the output, and their expected error. NaN where there is none."""
-        planes = np.full((2, len(bands), *box.shape), np.nan)
-        for layer, enlargers in zip(self.scene.layers, self._enlargers, strict=True):
-            needed = [entry for entry in enlargers if any(layer.positions[n] in bands for n in entry[1][entry[2]])]
-            for task in self._layer_tasks(box, layer, needed, with_mask=False):
-                _, done, (values, valid), error, _ = task()
-                for slot, n in ((slot, done.index(band)) for slot, band in enumerate(bands) if band in done):
-                    planes[0, slot] = np.where(valid[n], values[n], np.nan)
-                    planes[1, slot] = np.nan if error is None else error[n]
-        return planes[0], planes[1]
+    def placed(self) -> "Plan":
+        return replace(self, settings=self.settings.placed())
 
     def bicubic(self) -> "Plan":
         """The same, without the model."""
         plain = {position: band.model_copy(update={"strength": 0}) for position, band in self.calibration.items()}
         return replace(self, calibration=plain)
-
-    @cached_property
-    def _enlargers(self) -> list[list[tuple[Enlarger, list[int], slice]]]:
-        request = self.request
-
-        def enlarger(layer: Layer, group: list[int]) -> Enlarger:
-            bands = [self.calibration[layer.positions[band]] for band in group]
-            return Enlarger(request.model, bands, self.scale * layer.ratio, request.reading, request.with_error)
-
-        return [
-            [(enlarger(layer, group), group, new) for group, new in groups_with_outputs(layer.raster.imagery)]
-            for layer in self.scene.layers
-        ]
-
-    def _layer_tasks(
-        self, box: Box, layer: Layer, enlargers: list[tuple[Enlarger, list[int], slice]], with_mask: bool
-    ) -> Iterator[Task]:
-        raster, factor = layer.raster, self.scale * layer.ratio
-        wanted = box.shifted(layer.area.top * self.scale, layer.area.left * self.scale)
-        held = wanted.reduced(factor).grown(self.halo) & raster.box
-        values, valid = raster.read(held, range(len(raster.bands)))
-
-        def enlarge(enlarger: Enlarger, group: list[int], new: slice) -> Result:
-            whole, error = enlarger(Pixels(values[group], valid[group]), held, wanted)
-            pixels = Pixels(whole.values[new], whole.valid[new])
-            error = None if error is None else np.where(pixels.valid, error[new], np.nan)
-            return Result(box, [layer.positions[band] for band in group[new]], pixels, error)
-
-        def copy(bands: list[int]) -> Result:
-            pixels = Pixels(*(repeat(array[bands], held, wanted, factor) for array in (values, valid)))
-            result = Result(box, [layer.positions[band] for band in bands], pixels)
-            if not with_mask:
-                return result
-            shown = np.max(valid[[band.role != "alpha" for band in raster.bands]], axis=0)
-            return result._replace(mask=repeat(shown, held, wanted, factor))
-
-        yield from (partial(enlarge, *arguments) for arguments in enlargers)
-        if (others := sorted(set(range(len(values))) - set(raster.imagery))) or with_mask:
-            yield partial(copy, others)

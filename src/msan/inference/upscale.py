@@ -1,21 +1,22 @@
-"""`msan.upscale`, for files and for arrays."""
+"""`msan.upscale`, for files and for arrays: resolve the options, then hand over to a batch or an array's plan."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from msan.errors import MsanError, needing
 from msan.files import StrPath
 from msan.inference.arrays import Arrays
+from msan.inference.batch import Batch, Writing
 from msan.inference.cluster import Cluster, connected
-from msan.inference.rasters import Rasters, Upscaled
-from msan.inference.request import Request
-from msan.memory import reusing_memory
-from msan.model import Look, Model, Precision, ready_model
-from msan.options import Reading, Sources, checked, listed
+from msan.inference.destinations import Destinations
+from msan.inference.job import Upscaled
+from msan.inference.settings import Settings, chosen_model
+from msan.model import Look, Model, Precision
+from msan.options import Blur, Bounds, Negatives, Nodata, Overrides, Reading, Role
 from msan.progress import OnProgress, silent
-from msan.raster import session
+from msan.raster import Sources, discover, session
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -32,11 +33,52 @@ Same = TypeVar("Same", bound=ArrayLike)
 
 
 @overload
-def upscale(sources: Sources, output: StrPath, **options: Any) -> list[Upscaled]: ...
+def upscale(
+    sources: Sources,
+    output: StrPath,
+    *,
+    scale: int | None = ...,
+    model: StrPath | Model | None = ...,
+    look: Look | None = ...,
+    uncertainty: StrPath | None = ...,
+    cog: bool = ...,
+    co: Mapping[str, Any] | None = ...,
+    bands: Sequence[int] | None = ...,
+    bounds: Bounds | None = ...,
+    nodata: Nodata = ...,
+    roles: Mapping[int, Role] | None = ...,
+    stack: bool = ...,
+    mosaic: bool = ...,
+    blur: Blur = ...,
+    negatives: Negatives = ...,
+    calibration: StrPath | None = ...,
+    device: str | None = ...,
+    precision: Precision = ...,
+    scheduler: "str | Client | None" = ...,
+    tile: int | None = ...,
+    dry_run: bool = ...,
+    overwrite: bool = ...,
+    progress: OnProgress = ...,
+) -> list[Upscaled]: ...
 @overload
-def upscale(sources: Same, **options: Any) -> Same: ...
-def upscale(  # type: ignore[misc]
-    sources: Any,
+def upscale(
+    sources: Same,
+    *,
+    scale: int | None = ...,
+    model: StrPath | Model | None = ...,
+    look: Look | None = ...,
+    nodata: Nodata = ...,
+    roles: Mapping[int, Role] | None = ...,
+    blur: Blur = ...,
+    negatives: Negatives = ...,
+    calibration: StrPath | None = ...,
+    device: str | None = ...,
+    precision: Precision = ...,
+    tile: int | None = ...,
+    progress: OnProgress = ...,
+) -> Same: ...
+def upscale(
+    sources: Sources | Same,
     output: StrPath | None = None,
     *,
     scale: int | None = None,
@@ -45,6 +87,15 @@ def upscale(  # type: ignore[misc]
     uncertainty: StrPath | None = None,
     cog: bool = False,
     co: Mapping[str, Any] | None = None,
+    bands: Sequence[int] | None = None,
+    bounds: Bounds | None = None,
+    nodata: Nodata = None,
+    roles: Mapping[int, Role] | None = None,
+    stack: bool = False,
+    mosaic: bool = False,
+    blur: Blur = "auto",
+    negatives: Negatives = "auto",
+    calibration: StrPath | None = None,
     device: str | None = None,
     precision: Precision = "auto",
     scheduler: "str | Client | None" = None,
@@ -52,36 +103,75 @@ def upscale(  # type: ignore[misc]
     dry_run: bool = False,
     overwrite: bool = False,
     progress: OnProgress = silent,
-    **reading: Unpack[Reading],
-) -> Any:
-    """Enlarge rasters `scale` times, in the same place.
+) -> list[Upscaled] | Same:
+    """Enlarge rasters or an array, keeping their place, bands, data type and valid area.
 
-    Files and folders are written to `output`, and a list of what was written is returned.
-    A NumPy, Dask or xarray array is returned as the same kind, lazily if it came so.
+    Args:
+        sources: A path, URL, folder or open rasterio dataset, or a list of them. Or else one NumPy, Dask or xarray
+            array, whose axes are `([date,] [band,] row, column)` unless it names them.
+        output: The file to write, or a folder for several sources. An array takes none.
+        scale: 2, 3 or 4. By default the largest that the model has.
+        model: A model file, or what `load_model` returned. By default the bundled one.
+        look: Which bundled model: "faithful", or "sharp", which synthesises texture.
+        uncertainty: Where to write each pixel's expected absolute error too.
+        cog: Write a Cloud Optimized GeoTIFF.
+        co: GDAL creation options, such as `{"compress": "zstd"}`.
+        bands: Use these bands, counted from 1, in this order.
+        bounds: Use this part: west, south, east and north, in the raster's CRS.
+        nodata: The value that marks gaps, in place of the source's own, or "none".
+        roles: What bands hold, by number: "imagery", "classes" or "alpha". Only imagery is sharpened.
+        stack: The sources are the bands of one raster.
+        mosaic: The sources are adjacent tiles, which share a calibration and meet without seams.
+        blur: The Gaussian sigma to undo, from 0 to 1 input pixels. "auto" measures it.
+        negatives: "allow" or "clip" results below zero. "auto" allows them in bands that have such values.
+        calibration: A file from `msan info --json`, to use in place of measuring.
+        device: "cpu", "cuda", "cuda:1" or "mps". By default the best one present.
+        precision: Of the network: "float32" or "bfloat16". "auto" takes the second where it is native.
+        scheduler: The address or client of a Dask cluster that does the work.
+        tile: Input pixels a side in each tile. Smaller takes less memory, and gives the same result.
+        dry_run: Decide everything, and write nothing.
+        overwrite: Replace existing outputs. An input is never replaced.
+        progress: Called with a `Progress` as the work goes on. `show_progress` gives one.
+
+    Returns:
+        For rasters, an `Upscaled` for each output that was written. For an array, the enlarged array of the same
+        kind, which is lazy if the source was.
+
+    Raises:
+        MsanError: For a bad input or option, or options that conflict. Of several sources, the rest are done first.
+
+    Example:
+        >>> msan.upscale("scene.tif", "sharper.tif", scale=2, bands=[3, 2, 1])
     """
+    reading = Reading.checked(bands, bounds, nodata, roles, stack, mosaic)
+    overrides = Overrides.checked(blur, negatives, calibration)
     is_array = hasattr(sources, "nbytes")
-    network = ready_model(model, look, "cpu" if scheduler or is_array else device, precision)
-    request = Request(network, network.card.scale_for(scale), checked(reading), bool(uncertainty), tile)
+    network = chosen_model(model, look, "cpu" if scheduler or is_array else device, precision)
+    settings = Settings(network, network.card.scale_for(scale), bool(uncertainty), tile, device, precision)
+    calibrator = settings.calibrator(overrides)
+
     if is_array:
-        if output or uncertainty or cog or co or scheduler or dry_run:
+        if reading.bands or reading.bounds or stack or mosaic:
+            raise MsanError("`bands`, `bounds`, `stack` and `mosaic` are for files. Index or join the array instead.")
+        if output or uncertainty or cog or co or scheduler or dry_run or overwrite:
             raise MsanError("An array's result is returned, so options about files and schedulers do not apply.")
-        with session():
-            return _upscale_array(sources, Arrays(request, device, precision, progress))
+        return _upscale_array(sources, Arrays(reading, calibrator, settings, progress))
+
     if output is None:
         raise MsanError("Name the output: msan.upscale(source, output).")
-
     if scheduler:  # workers have their own working folders
-        sources = [str(Path(name).absolute()) if os.access(name, os.F_OK) else name for name in listed(sources)]
         output, uncertainty = _absolute(output), uncertainty and _absolute(uncertainty)
-    with session(), reusing_memory():
-        rasters = Rasters(request, sources, output, uncertainty, cog, co or {}, overwrite)
+    with session():
+        found = discover(sources, stack, [Path(path) for path in (output, uncertainty) if path], bool(scheduler))
+        writing = Writing(Destinations(found, output, uncertainty), cog, co or {}, overwrite)
+        batch = Batch(found, reading, calibrator, settings, writing)
         if dry_run:
-            return rasters.describe()
+            return batch.describe()
         if not scheduler:
-            return rasters.run(progress)
+            return batch.run(progress)
         with connected(scheduler) as client:
-            (cluster := Cluster(client, device, precision)).check_shared(Path(output))
-            return rasters.run_on(cluster, progress)
+            (cluster := Cluster(client)).check_shared(Path(output))
+            return batch.run_on(cluster, progress)
 
 
 def _upscale_array(source: Any, arrays: Arrays) -> Any:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from msan.sensor import smooth
 
-SSIM_REACH = 5
+SSIM_RADIUS = 5
 
 
 class Mean:
@@ -33,14 +33,14 @@ def psnr(squared_error: float) -> float:
 
 def ssim_map(first: Tensor, second: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
     """Wang et al.'s index with an 11 px Gaussian window, for a peak of 1, and where that window is wholly valid."""
-    size = 2 * SSIM_REACH + 1
+    size = 2 * SSIM_RADIUS + 1
     moments = torch.stack([first, second, first * second, first**2 + second**2])
     mean1, mean2, product, squares = smooth(moments, size, 1.5)
     shared, power = mean1 * mean2, mean1**2 + mean2**2
     index = (
         (2 * shared + 0.01**2) * (2 * (product - shared) + 0.03**2) / (power + 0.01**2) / (squares - power + 0.03**2)
     )
-    gaps = F.pad(~valid, (SSIM_REACH,) * 4, value=True)
+    gaps = F.pad(~valid, (SSIM_RADIUS,) * 4, value=True)
     return index, ~gaps.unfold(1, size, 1).any(-1).unfold(2, size, 1).any(-1)
 
 

@@ -1,14 +1,16 @@
 """The networks, their file format and the bundled weights."""
 
-from msan.model.card import GROUP, Card, Look, band_groups
+from msan.model.card import GROUP, Card, Look
 from msan.model.device import Precision, choose_device
 from msan.model.file import bundled_estimator, is_model_file, load_model, ready_model, save_model
 from msan.model.generator import SIZES
+from msan.model.groups import BandGroup, band_groups
 from msan.model.networks import Consistent, Estimate, Model, Published, build
 
 __all__ = [
     "GROUP",
     "SIZES",
+    "BandGroup",
     "Card",
     "Consistent",
     "Estimate",

@@ -1,8 +1,7 @@
 """What a band holds, and which of its metadata stays true on a finer grid."""
 
 import re
-from dataclasses import dataclass
-from pathlib import PurePath
+from dataclasses import dataclass, field
 
 import numpy as np
 from rasterio.enums import ColorInterp
@@ -24,25 +23,28 @@ STALE_TAGS = re.compile(
     re.IGNORECASE,
 )
 
+# Shares of the shown pixels that are fully opaque: enough to tell true alpha alone, and enough if the rest is smooth.
+MOSTLY_OPAQUE, PARTLY_OPAQUE = 0.5, 0.02
+RAMP_TURNS = 0.1  # the share of steps at which a feathered edge may change direction; imagery does so far more often
+
 
 @dataclass(frozen=True)
 class Band:
-    role: Role
     dtype: np.dtype
-    nodata: float | None
-    mask: str | None  # the file whose mask or alpha hides pixels of this band
-    description: str | None
-    colour: ColorInterp
-    scale: float
-    offset: float
-    unit: str | None
-    tags: Tags
+    role: Role = "imagery"
+    nodata: float | None = None
+    mask: str | None = None  # the source whose mask or alpha hides pixels of this band
+    description: str | None = None
+    colour: ColorInterp = ColorInterp.undefined
+    scale: float = 1
+    offset: float = 0
+    unit: str | None = None
+    tags: Tags = field(default_factory=dict)
 
-    def as_error(self) -> "Band":
+    def as_uncertainty(self) -> "Band":
         """The band that holds this one's expected error, in the same units."""
         description = f"expected error of {self.description}" if self.description else "expected error"
-        float32, plain = np.dtype("float32"), ColorInterp.undefined
-        return Band("imagery", float32, np.nan, None, description, plain, abs(self.scale), 0, self.unit, {})
+        return Band(np.dtype("float32"), nodata=np.nan, description=description, scale=abs(self.scale), unit=self.unit)
 
 
 def with_tags(tags: Tags, more: dict[str, str]) -> Tags:
@@ -57,17 +59,17 @@ def lasting_tags(dataset: DatasetReader, index: int = 0) -> Tags:
     }
 
 
-def class_evidence(dataset: DatasetReader, index: int) -> str | None:
+def class_evidence(band: Band, file_stem: str) -> str | None:
     """Why a band holds classes or bit flags. Its values cannot tell: dark imagery has few of them too."""
-    if dataset.colorinterp[index - 1] == ColorInterp.palette:
+    if band.colour == ColorInterp.palette:
         return "it has a colour table"
-    if not np.issubdtype(dataset.dtypes[index - 1], np.integer):
+    if not np.issubdtype(band.dtype, np.integer):
         return None
-    description = dataset.descriptions[index - 1] or ""
+    description = band.description or ""
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", description).lower())
     if CLASS_WORDS.intersection(words):
         return f"it is described as {description!r}"
-    if CLASS_FILES.search(PurePath(dataset.name).stem):
+    if CLASS_FILES.search(file_stem):
         return "of its file's name"
     return None
 
@@ -78,10 +80,10 @@ def is_opacity(sample: np.ndarray) -> bool:
     Software tags the fourth of four bands as alpha unasked, and often that is near-infrared.
     """
     shown = sample[sample > 0]
-    if not shown.size or (opaque := np.mean(shown == shown.max())) > 0.5:
+    if not shown.size or (opaque := np.mean(shown == shown.max())) > MOSTLY_OPAQUE:
         return True
     turns = np.concatenate([(_slope(x)[..., 1:] * _slope(x)[..., :-1]).ravel() for x in (sample, sample.mT)])
-    return bool(opaque > 0.02 and np.sum(turns < 0) <= 0.1 * np.count_nonzero(turns))
+    return bool(opaque > PARTLY_OPAQUE and np.sum(turns < 0) <= RAMP_TURNS * np.count_nonzero(turns))
 
 
 def _slope(windows: np.ndarray) -> np.ndarray:

@@ -1,16 +1,20 @@
 """Find the rasters among a user's files and folders."""
 
 import logging
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-import rasterio
 from natsort import natsorted, ns
+from rasterio._io import DatasetReaderBase
 from rasterio.errors import RasterioIOError
+from rasterio.io import DatasetReader
 
 from msan.errors import MsanError
+from msan.files import StrPath
+from msan.raster.gdal import open_dataset
 
 log = logging.getLogger(__name__)
 
@@ -19,29 +23,62 @@ RASTERS = {".tif", ".tiff", ".gtif", ".jp2", ".png", ".jpg", ".jpeg", ".webp", "
 # GDAL would open some of these as rasters of their own.
 COMPANIONS = {".ovr", ".msk", ".aux", ".rrd", ".hdr", ".xml", ".json", ".csv", ".txt"}
 
+Sources: TypeAlias = StrPath | DatasetReader | Sequence[StrPath | DatasetReader]
+
 
 class Source(NamedTuple):
-    path: str
+    """What becomes one scene."""
+
+    path: str  # as text: a URL or a path inside a zip does not survive being made a `Path`
     name: PurePath  # without suffix, below the folder it was found in
+    from_folder: bool = False
+    dataset: DatasetReader | None = None  # if the caller opened it
+    members: Sequence["Source"] = ()  # the files of a stack
 
 
-def discover(sources: Sequence[str], exclude: Sequence[Path] = ()) -> list[Source]:
-    """Files in argument order, and each folder's in natural order. Output folders go in `exclude`."""
+def discover(
+    sources: Sources, stack: bool = False, exclude: Sequence[Path] = (), for_workers: bool = False
+) -> list[Source]:
+    """Files in argument order, and each folder's in natural order. With `stack`, they are one source.
+
+    Output folders go in `exclude`. `for_workers` gives names that hold in other processes and working folders.
+    """
+    given = [sources] if isinstance(sources, str | os.PathLike | DatasetReaderBase) else list(sources)
+    if not given:
+        raise MsanError("No source was given. Name a raster or a folder.")
     found = []
-    for source in sources:
-        if Path(source).is_file():
-            found.append(Source(source, PurePath(Path(source).stem)))
-        elif not Path(source).is_dir():
-            if not re.match(r"/vsi|\w[\w+]+:", source):
-                raise MsanError(f"{source} does not exist. Check the name.")
-            # A URL's query is no part of its name, nor what leads into a zip or a container.
-            last = re.split(r"[!:]", source.split("?")[0])[-1]
-            found.append(Source(source, PurePath(PurePath(last).stem)))
-        elif rasters := list(_walk(Path(source), {path.resolve() for path in exclude})):
-            found += [Source(str(path), path.relative_to(source).with_suffix("")) for path in rasters]
+    for source in given:
+        if isinstance(source, DatasetReaderBase):
+            found.append(_from_dataset(source, for_workers))
         else:
-            raise MsanError(f"{source} holds no rasters.")
-    return found
+            absolute = for_workers and os.access(source, os.F_OK)
+            found += _from_name(str(Path(source).absolute()) if absolute else os.fspath(source), exclude)
+    return [Source(found[0].path, found[0].name, members=found)] if stack else found
+
+
+def _from_dataset(dataset: DatasetReader, for_workers: bool) -> Source:
+    if dataset.closed or dataset.mode == "w":
+        raise MsanError(f"{dataset.name} is not open for reading. Pass an open dataset, or its path.")
+    if for_workers:
+        raise MsanError(f"An open dataset cannot be sent to a scheduler's workers. Pass the path of {dataset.name}.")
+    return Source(dataset.name, _stem(dataset.name), dataset=dataset)
+
+
+def _from_name(name: str, exclude: Sequence[Path]) -> list[Source]:
+    if Path(name).is_file():
+        return [Source(name, PurePath(Path(name).stem))]
+    if Path(name).is_dir():
+        if not (rasters := list(_walk(Path(name), {path.resolve() for path in exclude}))):
+            raise MsanError(f"{name} holds no rasters.")
+        return [Source(str(path), path.relative_to(name).with_suffix(""), from_folder=True) for path in rasters]
+    if not re.match(r"/vsi|\w[\w+]+:", name):
+        raise MsanError(f"{name} does not exist. Check the name.")
+    return [Source(name, _stem(name))]
+
+
+def _stem(name: str) -> PurePath:
+    """A URL's query is no part of its name, nor what leads into a zip or a container."""
+    return PurePath(PurePath(re.split(r"[!:]", name.split("?")[0])[-1]).stem)
 
 
 def _walk(folder: Path, exclude: set[Path]) -> Iterator[Path]:
@@ -64,7 +101,7 @@ def _is_raster(path: Path) -> bool:
     if path.suffix.lower() in RASTERS or path.suffix.lower() in COMPANIONS:
         return path.suffix.lower() in RASTERS
     try:
-        with rasterio.open(path):
+        with open_dataset(path):
             return True
     except RasterioIOError:
         return False

@@ -12,6 +12,7 @@ ZeroRule = Literal["all bands", "each band"]
 GAP_RUN = 2
 COLLAR_RUN = 16  # long enough to find a collar among many small shadows
 MIN_EDGES = 8
+CLIFF = 2.5  # how many times larger than the next step the step out of a gap is
 
 
 def zero_rule(sample: np.ndarray, corners: np.ndarray) -> ZeroRule | None:
@@ -42,7 +43,7 @@ def _ends_in_cliffs(values: np.ndarray, zeros: np.ndarray, run: int, quantum: in
     first, second = np.concatenate([_after_runs(v, z, run, skip) for v, z in directions], axis=1)
     if len(first) < MIN_EDGES:
         return None
-    return bool(np.median(np.abs(first)) > (2.5 + skip) * max(np.median(np.abs(second - first)), quantum))
+    return bool(np.median(np.abs(first)) > (CLIFF + skip) * max(np.median(np.abs(second - first)), quantum))
 
 
 def _after_runs(values: np.ndarray, zeros: np.ndarray, run: int, skip: int) -> np.ndarray:

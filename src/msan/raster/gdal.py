@@ -1,54 +1,84 @@
-"""GDAL's settings and errors."""
+"""GDAL's settings, handles and errors, each kept to the call that needs it."""
 
 import logging
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
 from logging.handlers import BufferingHandler
+from typing import Any
 
 import rasterio
 from rasterio._err import CPLE_BaseError
+from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
 from msan.errors import MsanError
+from msan.files import StrPath
 
 SETTINGS = {
-    "GDAL_CACHEMAX": 128 * 2**20,  # the default, 5% of memory, would make memory grow with the raster
     "GDAL_TIFF_INTERNAL_MASK": True,
     # Without these, a truncated JPEG or PNG reads as grey or as leftover memory.
     "GDAL_ERROR_ON_LIBJPEG_WARNING": True,
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,
 }
+CACHE_BYTES = 128 * 2**20  # the default, 5% of memory, would make memory grow with the raster
+OPEN_FILES = 32  # in a session, however many files its job has
+
+_session_handles: ContextVar[Callable[[str], DatasetReader]] = ContextVar("session_handles")
+_warning_filters = threading.Lock()
+
+
+class _CacheLimit:
+    """GDAL has one cache for the process. The first session to start limits it, and the last to end restores it."""
+
+    def __init__(self) -> None:
+        self._lock, self._sessions, self._callers_limit = threading.Lock(), 0, 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._sessions:
+                self._callers_limit = get_gdal_config("GDAL_CACHEMAX")
+                set_gdal_config("GDAL_CACHEMAX", CACHE_BYTES)
+            self._sessions += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._sessions -= 1
+            if not self._sessions:
+                set_gdal_config("GDAL_CACHEMAX", self._callers_limit)
+
+
+_cache_limit = _CacheLimit()
 
 
 @contextmanager
 def session() -> Iterator[None]:
-    """The scope of one job: GDAL's settings hold inside it, and its files are closed after it."""
-    with rasterio.Env(**SETTINGS), warnings.catch_warnings():
-        warnings.simplefilter("ignore", NotGeoreferencedWarning)
-        try:
+    """The scope of one thread's work: GDAL's settings hold inside it, and the files that it opened close after it."""
+    handles = lru_cache(OPEN_FILES)(open_dataset)
+    token = _session_handles.set(handles)
+    try:
+        with rasterio.Env(**SETTINGS), _cache_limit:
             yield
-        finally:
-            close_files()
-
-
-def close_files() -> None:
-    """They open again when next read."""
-    _handle.cache_clear()
+    finally:
+        handles.cache_clear()
+        _session_handles.reset(token)
 
 
 def opened(path: str) -> DatasetReader:
-    """This thread's handle. Few stay open, however many files a job has."""
+    """This session's handle on a source."""
     with explaining(f"Cannot open {path} as a raster", "Check that it is whole, and in a format that GDAL reads."):
-        return _handle(path, threading.get_ident())
+        return _session_handles.get()(path)
 
 
-@lru_cache(maxsize=32)
-def _handle(path: str, thread: int) -> DatasetReader:
-    return rasterio.open(path)
+def open_dataset(path: StrPath, mode: str = "r", **profile: Any) -> Any:
+    """`rasterio.open`, for which a plain picture is no cause for a warning."""
+    # Python's filters belong to the process, and threads that overlapped here would leave them changed.
+    with _warning_filters, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+        return rasterio.open(path, mode, **profile)
 
 
 @contextmanager

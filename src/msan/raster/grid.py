@@ -36,7 +36,8 @@ class Box(NamedTuple):
         return math.prod(self.shape)
 
     @property
-    def window(self) -> tuple[tuple[int, int], tuple[int, int]]:
+    def ranges(self) -> tuple[tuple[int, int], tuple[int, int]]:
+        """Of rows and columns, which rasterio takes as a window."""
         return (self.top, self.bottom), (self.left, self.right)
 
     def __and__(self, other: "Box") -> "Box":
@@ -67,13 +68,20 @@ class Box(NamedTuple):
 
     def within(self, outer: "Box") -> tuple[Any, slice, slice]:
         """The index that cuts this box from an array holding `outer`."""
-        rows, columns = self.relative_to(outer).window
+        rows, columns = self.relative_to(outer).ranges
         return ..., slice(*rows), slice(*columns)
 
     def tiles(self, size: int) -> Iterator["Box"]:
         for top in range(self.top, self.bottom, size):
             for left in range(self.left, self.right, size):
                 yield Box(top, left, top + size, left + size) & self
+
+    def halves(self) -> tuple["Box", "Box"]:
+        """Top and bottom if it is taller than wide, and otherwise left and right."""
+        row, column = (self.top + self.bottom) // 2, (self.left + self.right) // 2
+        if self.shape[0] > self.shape[1]:
+            return self._replace(bottom=row), self._replace(top=row)
+        return self._replace(right=column), self._replace(left=column)
 
     def sample(self, size: int, count: int) -> list["Box"]:
         """About `count` windows at most, evenly spread from edge to edge."""
@@ -89,12 +97,48 @@ class Box(NamedTuple):
         return [Box(0, 0, size, size).shifted(int(top), int(left)) & self for top in tops for left in lefts]
 
 
+class Placement(NamedTuple):
+    """Where a coarser or equal grid lies on a base grid. Its corner may be a fraction of a pixel off the base's."""
+
+    top: float = 0  # in the base's pixels
+    left: float = 0
+    ratio: int = 1  # base pixels to one of its own
+
+    @property
+    def is_aligned(self) -> bool:
+        return self.top % 1 == self.left % 1 == 0
+
+    @property
+    def lattice(self) -> "Placement":
+        """The same for all grids whose pixels coincide."""
+        return Placement(self.top % self.ratio, self.left % self.ratio, self.ratio)
+
+    def relative_to(self, box: Box) -> "Placement":
+        """On the base cut to `box`."""
+        return Placement(self.top - box.top, self.left - box.left, self.ratio)
+
+    def footprint(self, box: Box) -> Box:
+        """The base pixels that lie wholly within a box of its own."""
+        own = box.enlarged(self.ratio)
+        first, last = (own.top + self.top, own.left + self.left), (own.bottom + self.top, own.right + self.left)
+        return Box(*map(math.ceil, first), *map(math.floor, last))
+
+    def covering(self, box: Box) -> Box:
+        """Its own pixels that cover a box of the base."""
+        first, last = (box.top - self.top, box.left - self.left), (box.bottom - self.top, box.right - self.left)
+        return Box(*map(math.floor, first), *map(math.ceil, last)).reduced(self.ratio)
+
+    def from_output(self, box: Box, scale: int) -> Box:
+        """A box of the base enlarged `scale` times, counted from this grid's corner, to the nearest pixel."""
+        return box.shifted(-round(self.top * scale), -round(self.left * scale))
+
+
 @dataclass(frozen=True)
 class Grid:
     height: int
     width: int
-    transform: Affine | None
-    crs: CRS | None
+    transform: Affine | None = None
+    crs: CRS | None = None
     gcps: tuple[GroundControlPoint, ...] = ()
     rpcs: RPC | None = None
 
@@ -146,17 +190,18 @@ class Grid:
         pixels = np.nan_to_num(np.array(corners)).clip(-1, max(self.height, self.width) + 1).round(5)
         return Box(*map(math.floor, pixels.min(1)), *map(math.ceil, pixels.max(1))) & self.box
 
-    def locate(self, other: "Grid") -> tuple[Box, int] | None:
-        """Where `other` lies in these pixels, and how many of them span one of its own. None unless they align."""
+    def locate(self, other: "Grid") -> Placement | None:
+        """Where `other` lies on this grid. None unless its pixels are a whole multiple of these, and parallel."""
         if not (self.transform and other.transform):
-            return (self.box, 1) if self._signature == other._signature else None
+            return Placement() if self._georeferencing == other._georeferencing else None
         relative = ~self.transform @ other.transform
-        ratio, top, left = round(relative.a), round(relative.f), round(relative.c)
+        top, left = (round(edge) if abs(edge - round(edge)) <= ALIGNMENT else edge for edge in (relative.f, relative.c))
+        ratio = round(relative.a)
         corners = [(0, 0), (other.width, 0), (0, other.height)]
         errors = [math.dist(relative @ (x, y), (left + ratio * x, top + ratio * y)) for x, y in corners]
         if (self.crs and other.crs and self.crs != other.crs) or ratio < 1 or max(errors) > ALIGNMENT:
             return None
-        return other.box.enlarged(ratio).shifted(top, left), ratio
+        return Placement(top, left, ratio)
 
     @property
     def pixel_area(self) -> float:
@@ -168,7 +213,7 @@ class Grid:
         return math.sqrt(self.pixel_area) * self.crs.linear_units_factor[1] if projected and self.crs else None
 
     @property
-    def _signature(self) -> tuple[Any, ...]:
+    def _georeferencing(self) -> tuple[Any, ...]:
         return self.box, self.transform, [(p.row, p.col, p.x, p.y) for p in self.gcps], self.rpcs
 
     def __str__(self) -> str:

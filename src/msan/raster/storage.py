@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from msan.raster.bands import Band
-from msan.raster.file import Pixels
+from msan.raster.reader import Pixels
 
 
 @dataclass(frozen=True)

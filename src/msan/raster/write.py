@@ -10,7 +10,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import rasterio
 import rasterio.shutil
 from rasterio.enums import ColorInterp
 from rasterio.errors import RasterioIOError
@@ -19,7 +18,7 @@ from rasterio.io import DatasetWriter
 from msan.errors import MsanError
 from msan.files import staged
 from msan.raster.bands import Tags
-from msan.raster.gdal import explaining, strictly
+from msan.raster.gdal import explaining, open_dataset, strictly
 from msan.raster.grid import Box, Grid
 from msan.raster.storage import Storage
 
@@ -81,7 +80,7 @@ class Output(Storage):
         if self.options:
             with TemporaryDirectory() as folder, strictly("Bad --co"):
                 name = "part.tif" if self.driver == "VRT" else self.path.name
-                trial = replace(self, path=Path(folder, name), grid=Grid(1, 1, None, None))
+                trial = replace(self, path=Path(folder, name), grid=Grid(1, 1))
                 with trial.writing("Check --co against GDAL's page for the format."):
                     pass
 
@@ -95,6 +94,14 @@ class Output(Storage):
                 "Write it elsewhere, or take a part with --bounds or --bands."
             )
 
+    def is_written(self) -> bool:
+        """Whether this GeoTIFF is there, with all its blocks."""
+        try:
+            self._verify(self.path)
+        except (OSError, MsanError):
+            return False
+        return True
+
     @contextmanager
     def writing(self, remedy: str = "Is the disk full?") -> Iterator["Writer"]:
         with (
@@ -103,13 +110,13 @@ class Output(Storage):
         ):
             # Other drivers would hold the whole raster in memory, so they copy from a tiled file.
             tiled = draft if self.driver == "GTiff" else draft.parent.with_name("tiled.tif")
-            with rasterio.open(tiled, "w", **self._profile()) as dataset:
+            with open_dataset(tiled, "w", **self._profile()) as dataset:
                 self.describe(dataset)
                 yield (writer := Writer(dataset))
             self._verify(tiled)
             if writer.wrote_nan and self.nodata is None:
                 # Declared any sooner, it would be what GDAL puts in blocks of zeros.
-                with rasterio.open(tiled, "r+") as dataset:
+                with open_dataset(tiled, "r+") as dataset:
                     dataset.nodata = math.nan
             if tiled != draft:
                 rasterio.shutil.copy(tiled, draft, driver=self.driver, **self._copy_options())
@@ -173,16 +180,15 @@ class Output(Storage):
 
     def _verify(self, path: Path) -> None:
         """GDAL does not raise for blocks that it fails to write in the background or while closing."""
-        if str(self._given_options.get("sparse_ok")).lower() in ("true", "yes", "on"):
-            return
+        may_be_sparse = str(self._given_options.get("sparse_ok")).lower() in ("true", "yes", "on")
         end = path.stat().st_size
         for image in [str(path), f"GTIFF_DIR:2:{path}"] if self.has_mask else [str(path)]:
-            with rasterio.open(image) as dataset:
+            with open_dataset(image) as dataset:
                 for (row, column), _ in dataset.block_windows(1):
                     for band in dataset.indexes:
                         keys = (f"BLOCK_{item}_{column}_{row}" for item in ("OFFSET", "SIZE"))
                         start, size = (int(dataset.get_tag_item(key, "TIFF", bidx=band) or 0) for key in keys)
-                        if not (start and size and start + size <= end):
+                        if start + size > end or not ((start and size) or may_be_sparse):
                             raise MsanError(f"Cannot write {self.path}: some blocks were lost. Is the disk full?")
 
 
@@ -193,15 +199,15 @@ class Writer:
 
     def write(self, box: Box, bands: Sequence[int], stored: np.ndarray) -> None:
         self.wrote_nan = self.wrote_nan or (stored.dtype.kind == "f" and bool(np.isnan(stored).any()))
-        self._dataset.write(stored, [band + 1 for band in bands], window=box.window)
+        self._dataset.write(stored, [band + 1 for band in bands], window=box.ranges)
 
     def write_mask(self, box: Box, valid: np.ndarray) -> None:
-        self._dataset.write_mask(valid, window=box.window)
+        self._dataset.write_mask(valid, window=box.ranges)
 
 
 def tags_of(path: Path) -> dict[str, str]:
     """Those of an earlier output, and none if there is no raster."""
     if path.is_file():
-        with suppress(RasterioIOError), rasterio.open(path) as dataset:
+        with suppress(RasterioIOError), open_dataset(path) as dataset:
             return dataset.tags()
     return {}

@@ -4,10 +4,11 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
+from msan.calibration import Calibrator
 from msan.evaluation import evaluate
 from msan.evaluation.pictures import SIDE, enlargements
 from msan.files import StrPath, refuse_to_replace, staged
-from msan.inference import Plan, Request, upscale
+from msan.inference import Plan, Settings, upscale
 from msan.model import ready_model
 from msan.progress import OnProgress, silent
 from msan.raster import open_scene, session
@@ -17,7 +18,16 @@ GAP = 8
 
 
 def demo(folder: StrPath = "msan-demo", *, overwrite: bool = False, progress: OnProgress = silent) -> list[Path]:
-    """Upscale the bundled sample. Returns the paths of the GeoTIFF, a before-and-after picture and a report."""
+    """Upscale the bundled sample.
+
+    Args:
+        folder: Where to write.
+        overwrite: Replace the files of an earlier demo.
+        progress: Called with a `Progress` as the work goes on.
+
+    Returns:
+        The paths of the GeoTIFF, a before-and-after picture and a report.
+    """
     paths = raster, picture, report = [Path(folder, n) for n in ("itaipu_x4.tif", "before_after.png", "report.html")]
     for path in paths:
         refuse_to_replace(path, set(), overwrite)
@@ -30,8 +40,8 @@ def demo(folder: StrPath = "msan-demo", *, overwrite: bool = False, progress: On
 
 def _before_and_after() -> Image.Image:
     with session():
-        scene, request = open_scene(SAMPLE, {}), Request(ready_model(None, None, None, "auto"), 4, {})
-        (crop,) = enlargements(Plan(request, scene, request.calibrator()(scene)), 1).crops
+        scene, settings = open_scene(SAMPLE), Settings(ready_model(None, None, None, "auto"), scale=4)
+        (crop,) = enlargements(Plan(settings, scene, Calibrator()(scene)), 1).crops
     sheet = Image.new("RGB", (2 * SIDE + GAP, SIDE), "white")
     for left, label, name in [(0, "bicubic", "bicubic"), (SIDE + GAP, "msan", "faithful")]:
         sheet.paste(crop.pictures[name], (left, 0))

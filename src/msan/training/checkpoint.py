@@ -13,12 +13,12 @@ from torch import Tensor
 from msan.errors import MsanError
 from msan.files import staged
 
-FORMAT = 1
+FORMAT = 2  # 1 differs only in how its fingerprint was worked out
 
 
 @dataclass
 class State:
-    fingerprint: str  # of the command
+    fingerprint: str  # `RunIdentity.key`
     step: int = 0
     seconds: float = 0
     first_gain: float = 0

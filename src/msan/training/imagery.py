@@ -10,26 +10,28 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from msan.calibration import BandCalibration, Calibrator, normalise
+from msan.calibration import BandCalibration, Calibrator, as_tensors, levels, normalise
 from msan.errors import MsanError
-from msan.model import GROUP, band_groups
-from msan.raster import Box, Layer, Pixels, Scene
+from msan.model import band_groups
+from msan.raster import Box, Layer, Scene
 from msan.training.recipe import MIN_PATCH
 
 log = logging.getLogger(__name__)
 
 CELL = 256
 POOL = 96  # cells in memory
-KEPT_ASIDE = 32  # cells, or a tenth if that is fewer
+KEPT_ASIDE, KEEP_ONE_IN = 32, 10  # so many cells, or a tenth if that is fewer
 MIN_VALID = 0.25
 SURVEY = 2_000  # cells to look through for valid ones
+DRAW_TRIES = 200
+MIN_CELLS = 8  # that small imagery is cut into
+SMALL_IMAGES = 0.25  # the share of the imagery that may be smaller than a patch, and is padded
 
 
 class Chunk(NamedTuple):
-    """Three bands of a cell, as networks take them."""
+    """One group of bands of a cell, as networks take them."""
 
     pixels: Tensor
     valid: Tensor
@@ -43,15 +45,18 @@ class Image:
 
     @property
     def box(self) -> Box:
-        return self.layer.area.reduced(self.layer.ratio)
+        return self.layer.area
 
 
 class Imagery:
     """What `draw` returns depends on its seed alone, so an interrupted run can repeat it."""
 
-    def __init__(self, scenes: Sequence[Scene], calibrator: Calibrator, patch: int, keep_aside: bool = True) -> None:
-        self.calibrator = calibrator
-        images = [Image(scene, layer) for scene in scenes for layer in scene.layers if layer.raster.imagery]
+    def __init__(
+        self, scenes: Sequence[Scene], calibrator: Calibrator, group_size: int, patch: int, keep_aside: bool = True
+    ) -> None:
+        """`group_size` is how many bands the network takes."""
+        self.calibrator, self.group_size = calibrator, group_size
+        images = [Image(scene, layer) for scene in scenes for layer in scene.layers if layer.imagery]
         self._images = [image for image in images if min(image.box.shape) >= MIN_PATCH]
         if not self._images:
             raise _too_little()
@@ -60,11 +65,11 @@ class Imagery:
         self._read = lru_cache(POOL)(self._read_cell)
         self.draw = lru_cache(POOL)(self._draw)
 
-        wanted = min(KEPT_ASIDE, math.ceil(self._ends[-1] / 10)) if keep_aside else 0
-        usable = self._survey(wanted + 1)
+        count = min(KEPT_ASIDE, math.ceil(self._ends[-1] / KEEP_ONE_IN)) if keep_aside else 0
+        usable = self._survey(count + 1)
         if len(usable) <= keep_aside:
             raise _too_little()
-        aside = usable[: wanted if len(usable) > wanted else math.ceil(len(usable) / 10)]
+        aside = usable[: count if len(usable) > count else math.ceil(len(usable) / KEEP_ONE_IN)]
         self.kept_aside = [chunk for _, chunk in aside]
         self._spare = usable[-1][1]  # for imagery so sparse that a draw finds nothing
         self._excluded.update(cell for cell, _ in aside)
@@ -73,8 +78,8 @@ class Imagery:
         areas = np.array([image.box.area for image in self._images])
         sides = [min(image.box.shape) for image in self._images]
         # Small imagery gets small cells and patches, so that there is still something to keep aside.
-        room = max(MIN_PATCH, math.isqrt(areas.sum() // 8)) if keep_aside else max(patch, CELL)
-        self.side = min(int(np.quantile(sides, 0.25, weights=areas, method="inverted_cdf")), room)
+        room = max(MIN_PATCH, math.isqrt(areas.sum() // MIN_CELLS)) if keep_aside else max(patch, CELL)
+        self.side = min(int(np.quantile(sides, SMALL_IMAGES, weights=areas, method="inverted_cdf")), room)
         cell = min(max(CELL, patch), room)
         self._shapes = [[max(1, side // cell) for side in image.box.shape] for image in self._images]
         counts = np.prod(self._shapes, axis=1)
@@ -87,20 +92,20 @@ class Imagery:
         weights = counts / np.sqrt([totals[folder] for folder in folders])
         self._shares = weights / weights.sum()
 
-    def _survey(self, wanted: int) -> list[tuple[int, Chunk]]:
+    def _survey(self, count: int) -> list[tuple[int, Chunk]]:
         """Usable cells from all over, the same whatever the run's seed."""
         rng = np.random.default_rng(0)
         usable = []
         for cell in rng.choice(self._ends[-1], min(SURVEY, self._ends[-1]), replace=False).tolist():
             if chunk := self._chunk(cell, rng, False):
                 usable.append((cell, chunk))
-                if len(usable) == wanted:
+                if len(usable) == count:
                     break
         return usable
 
     def _draw(self, seed: int, number: int, any_bands: bool) -> Chunk:
         rng = np.random.default_rng([seed, number])
-        for _ in range(200):
+        for _ in range(DRAW_TRIES):
             image = rng.choice(len(self._images), p=self._shares)
             cell = int(self._ends[image] - 1 - rng.integers(math.prod(self._shapes[image])))
             if chunk := self._chunk(cell, rng, any_bands):
@@ -108,11 +113,11 @@ class Imagery:
         return self._spare
 
     def _chunk(self, cell: int, rng: np.random.Generator, any_bands: bool) -> Chunk | None:
-        bands = self._locate(cell)[0].layer.raster.imagery
-        groups = band_groups(bands)
-        group = groups[rng.integers(len(groups))]
-        if any_bands and len(bands) > GROUP:
-            group = sorted(rng.choice(bands, GROUP, replace=False).tolist())
+        bands = self._locate(cell)[0].layer.imagery
+        groups = band_groups(bands, self.group_size)
+        group = groups[rng.integers(len(groups))].inputs
+        if any_bands and len(bands) > self.group_size:
+            group = sorted(rng.choice(bands, self.group_size, replace=False).tolist())
         return None if cell in self._excluded else self._read(cell, tuple(group))
 
     def _locate(self, cell: int) -> tuple[Image, Box]:
@@ -126,16 +131,17 @@ class Imagery:
     def _read_cell(self, cell: int, group: tuple[int, ...]) -> Chunk | None:
         image, box = self._locate(cell)
         try:
-            values, valid = image.layer.raster.read(box, group)
+            pixels = image.layer.read(box, group)
             calibration = self.calibrator(image.scene)
         except MsanError as error:
             log.warning("%s Training goes on without that part.", error)
             self._excluded.add(cell)
             return None
-        if valid.mean() < MIN_VALID or not any(np.ptp(v[ok]) for v, ok in zip(values, valid, strict=True) if ok.any()):
+        varies = any(np.ptp(values[valid]) for values, valid in zip(*pixels, strict=True) if valid.any())
+        if pixels.valid.mean() < MIN_VALID or not varies:
             return None
-        bands = [calibration[image.layer.positions[band]] for band in group]
-        return Chunk(normalise(Pixels(values, valid), bands), torch.from_numpy(valid), bands)
+        bands, (values, valid) = [calibration[position] for position in group], as_tensors(pixels)
+        return Chunk(normalise(values, valid, *levels([bands]))[0], valid[0], bands)
 
 
 def _too_little() -> MsanError:

@@ -1,6 +1,5 @@
 """One stage's optimisers and discriminators, and the step that moves them."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -8,74 +7,63 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from msan.metrics.vgg import VGG
 from msan.model import Model
 from msan.training.discriminators import RankDiscriminator, TextureDiscriminator, relativistic
 from msan.training.imagery import Imagery
 from msan.training.losses import ADVERSARIAL, LOSSES, Step
 from msan.training.muon import Muon
 from msan.training.patches import Batch, cut_batch, draw_chunks
-from msan.training.recipe import Recipe, Stage
-from msan.training.team import Team
-
-
-@dataclass(frozen=True)
-class Materials:
-    """What a run learns from. It never changes."""
-
-    recipe: Recipe
-    imagery: Imagery
-    references: Imagery | None
-    vgg: VGG | None
-    seed: int
-    team: Team
-    adapting: bool  # a trained model, rather than starting from nothing
-
-    def patch(self, stage: Stage) -> int:
-        return min(stage.patch or self.recipe.patch, self.imagery.side)
+from msan.training.recipe import Stage
+from msan.training.setup import Setup
 
 
 class Learner:
-    def __init__(self, model: Model, stage: Stage, materials: Materials) -> None:
-        self.model, self.stage, self.materials = model, stage, materials
-        recipe = materials.recipe
+    def __init__(self, model: Model, stage: Stage, setup: Setup) -> None:
+        self.model, self.stage, self.setup = model, stage, setup
+        recipe = setup.recipe
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(materials.seed)
+            torch.default_generator.manual_seed(setup.seed)
             names = sorted(ADVERSARIAL & stage.losses.used.keys())
             self.discriminators = nn.ModuleDict({name: self._discriminator(name) for name in names})
-        self.discriminators.to(materials.team.device)
-        self._losses = materials.team.shared(model, partial(_losses, list(stage.losses.used)))
-        self._verdicts = materials.team.shared(self.discriminators, _verdicts) if names else None
+        self.discriminators.to(setup.processes.device)
+        self._losses = setup.processes.data_parallel(model, partial(_losses, list(stage.losses.used)))
+        self._discriminator_losses = (
+            setup.processes.data_parallel(self.discriminators, _discriminator_losses) if names else None
+        )
 
-        rate = stage.rate * (stage.adaptation if materials.adapting else 1)
+        learning_rate = stage.learning_rate * (stage.adaptation if setup.adapting else 1)
         matrices = {p: None for p in model.generator.parameters() if p.ndim == 4 and stage.optimiser == "muon"}
         others = [p for p in model.parameters() if p not in matrices]
-        self.optimisers: dict[str, torch.optim.Optimizer] = {"adam": torch.optim.Adam(others, rate, recipe.betas)}
+        self.optimisers: dict[str, torch.optim.Optimizer] = {
+            "adam": torch.optim.Adam(others, learning_rate, recipe.betas)
+        }
         if matrices:
-            self.optimisers["muon"] = Muon(list(matrices), rate)
+            self.optimisers["muon"] = Muon(list(matrices), learning_rate)
         if names:
             parameters = self.discriminators.parameters()
-            self.optimisers["discriminators"] = torch.optim.Adam(parameters, stage.discriminator_rate, recipe.betas)
+            self.optimisers["discriminators"] = torch.optim.Adam(
+                parameters, stage.discriminator_learning_rate, recipe.betas
+            )
 
-    def learn(self, number: int, rate_factor: float) -> dict[str, float]:
+    def learn(self, number: int, learning_rate_factor: float) -> dict[str, float]:
         """Take step `number` of the run, and return its losses."""
         step = self._step(number)
         for optimiser in self.optimisers.values():
             optimiser.zero_grad()
-            optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * rate_factor
+            optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * learning_rate_factor
 
         self.discriminators.requires_grad_(False)
         losses = self._losses(step)
         torch.stack([weight * losses[name] for name, weight in self.stage.losses.used.items()]).sum().backward()
-        if self._verdicts:
+        if self._discriminator_losses:
             self.discriminators.requires_grad_(True)
-            verdicts = self._verdicts(step)
-            torch.stack(list(verdicts.values())).sum().backward()
-            losses |= verdicts
+            discriminator_losses = self._discriminator_losses(step)
+            torch.stack(list(discriminator_losses.values())).sum().backward()
+            losses |= discriminator_losses
 
         for optimiser in self.optimisers.values():
             optimiser.step()
-        return self.materials.team.mean(losses)
+        return self.setup.processes.mean(losses)
 
     def state_dict(self) -> dict[str, Any]:
         return {name: part.state_dict() for name, part in self._parts.items()}
@@ -89,36 +77,36 @@ class Learner:
         return {"model": self.model, "critics": self.discriminators, **self.optimisers}
 
     def _discriminator(self, loss: str) -> nn.Module:
-        recipe = self.materials.recipe
+        recipe = self.setup.recipe
         if recipe.network == "published" and loss == "pdc":
-            return RankDiscriminator(self.materials.patch(self.stage) * recipe.scales[0])
+            return RankDiscriminator(self.setup.patch(self.stage) * recipe.scales[0])
         return TextureDiscriminator()
 
     def _step(self, number: int) -> Step:
-        materials, recipe = self.materials, self.materials.recipe
-        seed = materials.seed * materials.team.size + materials.team.rank
+        setup, recipe = self.setup, self.setup.recipe
+        seed = setup.seed * setup.processes.size + setup.processes.rank
         rng = np.random.default_rng([seed, number, 1])
-        scale, side = recipe.scales[number % len(recipe.scales)], materials.patch(self.stage)
+        scale, side = recipe.scales[number % len(recipe.scales)], setup.patch(self.stage)
         if recipe.sensors == "varied":  # the same work for the network at each scale
             side = side * scale // max(recipe.scales)
 
         def batch(imagery: Imagery, side: int) -> Batch:
             count = self.stage.batch or recipe.batch
             chunks = draw_chunks(imagery, count, seed, number, recipe.sensors == "varied")
-            return cut_batch(chunks, side, scale, imagery.calibrator.reading, rng, materials.team.device)
+            return cut_batch(chunks, side, scale, rng, setup.processes.device)
 
         references: Tensor | None = None
-        if materials.references and self.stage.losses.pdc:
-            references = batch(materials.references, side * scale).pixels
+        if setup.references and self.stage.losses.pdc:
+            references = batch(setup.references, side * scale).pixels
         discriminators = dict(self.discriminators.items())
-        return Step(self.model, recipe, batch(materials.imagery, side), rng, materials.vgg, references, discriminators)
+        return Step(self.model, recipe, batch(setup.imagery, side), rng, setup.vgg, references, discriminators)
 
 
 def _losses(names: list[str], step: Step) -> dict[str, Tensor]:
     return {name: LOSSES[name](step) for name in names}
 
 
-def _verdicts(step: Step) -> dict[str, Tensor]:
+def _discriminator_losses(step: Step) -> dict[str, Tensor]:
     """Each discriminator's loss on what the step showed it."""
     return {
         f"{name}_discriminator": relativistic(*map(step.discriminators[name], pair))

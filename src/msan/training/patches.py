@@ -8,12 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from msan.calibration import conditions
-from msan.options import Reading
+from msan.calibration import TileCalibration
 from msan.sensor import Sensor, fill_gaps
 from msan.training.imagery import POOL, Chunk, Imagery
 
 PATCHES_PER_CELL = 24  # on average, before the pool lets go of it
+PATCH_TRIES, MOSTLY_VALID = 8, 0.5  # the last try is taken as it is
 
 
 class Batch(NamedTuple):
@@ -30,20 +30,13 @@ def draw_chunks(imagery: Imagery, count: int, seed: int, step: int, any_bands: b
     return [imagery.draw(seed, int(number), any_bands) for number in numbers]
 
 
-def cut_batch(
-    chunks: Sequence[Chunk],
-    side: int,
-    scale: int,
-    reading: Reading,
-    rng: np.random.Generator,
-    device: torch.device,
-) -> Batch:
+def cut_batch(chunks: Sequence[Chunk], side: int, scale: int, rng: np.random.Generator, device: torch.device) -> Batch:
     """One patch from each chunk, flipped and turned at random."""
     pixels, valid = (
         torch.stack(planes).to(device) for planes in zip(*(_cut(c, side, rng) for c in chunks), strict=True)
     )
-    sensor, contrast = conditions([chunk.bands for chunk in chunks], scale, reading, device)
-    return Batch(pixels, valid, sensor, contrast)
+    calibration = TileCalibration.of([chunk.bands for chunk in chunks], scale, device)
+    return Batch(pixels, valid, calibration.sensor, calibration.contrast)
 
 
 def _cut(chunk: Chunk, side: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
@@ -52,10 +45,10 @@ def _cut(chunk: Chunk, side: int, rng: np.random.Generator) -> tuple[Tensor, Ten
         padding = (0, max(0, side - pixels.shape[2]), 0, max(0, side - pixels.shape[1]))
         valid = F.pad(valid, padding)
         pixels = fill_gaps(F.pad(pixels, padding), valid)
-    for _ in range(8):
+    for _ in range(PATCH_TRIES):
         top, left = (int(rng.integers(length - side + 1)) for length in pixels.shape[1:])
         window = (..., slice(top, top + side), slice(left, left + side))
-        if valid[window].numpy().mean() >= 0.5:
+        if valid[window].numpy().mean() >= MOSTLY_VALID:
             break
     flips, transpose = [axis for axis in (1, 2) if rng.random() < 0.5], rng.random() < 0.5
     pixels, valid = pixels[window].flip(flips), valid[window].flip(flips)

@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import (
     BaseModel,
@@ -27,6 +27,14 @@ MIN_PATCH = 16
 Patch = Annotated[int, Field(ge=MIN_PATCH, le=1024)]
 Batch = Annotated[int, Field(ge=1, le=1024)]
 Beta = Annotated[float, Field(ge=0, lt=1)]
+
+# The learning rate starts at this share of its peak, climbs over this share of a stage, and falls over this last one.
+WARM_UP_FROM, WARM_UP, DECAY = 0.1, 0.02, 0.7
+
+
+class Budget(NamedTuple):
+    amount: float
+    unit: Literal["steps", "seconds"]
 
 
 class Settings(BaseModel):
@@ -55,21 +63,21 @@ class Weights(Settings):
 class Stage(Settings):
     losses: Weights
     steps: PositiveInt  # under a budget, the stage's share of it
-    rate: PositiveFloat
-    adaptation: PositiveFloat = 1  # multiplies the rate when the run starts from a trained model
+    learning_rate: PositiveFloat = Field(alias="rate")
+    adaptation: PositiveFloat = 1  # multiplies the learning rate when the run starts from a trained model
     skip: bool = False
     optimiser: Literal["adam", "muon"] = "adam"
     halve_every: PositiveInt | None = None  # otherwise the rate warms up, holds, and falls to zero
-    discriminator_rate: PositiveFloat = 1e-4
+    discriminator_learning_rate: PositiveFloat = Field(default=1e-4, alias="discriminator_rate")
     keep: Literal["best", "last"] = "last"
     tolerance: PositiveFloat | None = None  # dB of gain that the stage may give up before it counts as diverged
     patch: Patch | None = None
     batch: Batch | None = None
 
-    def rate_factor(self, progress: float) -> float:
+    def learning_rate_factor(self, progress: float) -> float:
         if self.halve_every:
             return 0.5 ** (round(progress * self.steps, 6) // self.halve_every)
-        return min(0.1 + progress / 0.02, 1, (1 - progress) / 0.7)
+        return min(WARM_UP_FROM + progress / WARM_UP, 1, (1 - progress) / DECAY)
 
 
 class VGGSettings(Settings):
@@ -123,7 +131,7 @@ class Recipe(Settings):
 
     def changed(self, changes: dict[str, Any], subject: str = "Bad option") -> "Recipe":
         with validating(subject):
-            return Recipe.model_validate(_merged(self.model_dump(), changes))
+            return Recipe.model_validate(_merged(self.model_dump(by_alias=True), changes))
 
     def without(self, loss: str) -> "Recipe":
         return self.changed({"stages": {name: {"losses": {loss: 0}} for name in self.stages}})

@@ -1,41 +1,43 @@
-"""`msan.train`: check the request, gather its materials, and run the loop."""
+"""`msan.train`: resolve the options, gather what the run needs, and run the loop."""
 
-import hashlib
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Literal
 
 import torch
+from torch import Tensor
 
 from msan.calibration import Calibrator
 from msan.errors import MsanError
 from msan.files import StrPath, identities, refuse_to_replace
-from msan.memory import reusing_memory
-from msan.metrics.vgg import VGG
+from msan.fingerprint import VERSION
 from msan.model import Card, Model, Precision, build, choose_device, load_model
-from msan.options import Reading, Sources, asked, checked, listed
+from msan.options import Blur, Bounds, Negatives, Nodata, Overrides, Reading, Role
 from msan.progress import OnProgress, silent
-from msan.raster import Scene, discover, open_scenes, session
+from msan.raster import Scene, Sources, discover, open_scenes, session
 from msan.training.checkpoint import State
+from msan.training.identity import RunIdentity
 from msan.training.imagery import Imagery
-from msan.training.journal import folder_of, journal_for
-from msan.training.learner import Materials
-from msan.training.loop import Budget, Loop
-from msan.training.losses import NEED_VGG
+from msan.training.loop import Loop
 from msan.training.patches import draw_chunks
-from msan.training.recipe import Recipe, load_recipe
-from msan.training.team import Team, joined
+from msan.training.process_group import process_group
+from msan.training.recipe import Budget, Recipe, load_recipe
+from msan.training.run_folder import folder_of, open_run_folder
+from msan.training.setup import Setup, needed_vgg, reference_imagery
 
 log = logging.getLogger(__name__)
+
+CELLS_FOR_MEAN = 256
 
 
 @dataclass(frozen=True)
 class Trained:
+    """A finished run. Its text is what the command prints."""
+
     path: Path
     folder: Path  # holds each stage's model and the TensorBoard log
     steps: int
@@ -54,7 +56,7 @@ def train(
     output: StrPath,
     *,
     scale: int | None = None,
-    recipe: str = "faithful",
+    recipe: Literal["faithful", "sharp", "paper"] = "faithful",
     size: str | None = None,
     references: Sources | None = None,
     minutes: float | None = None,
@@ -63,45 +65,91 @@ def train(
     from_scratch: bool = False,
     config: StrPath | dict[str, Any] | None = None,
     seed: int = 0,
+    bands: Sequence[int] | None = None,
+    bounds: Bounds | None = None,
+    nodata: Nodata = None,
+    roles: Mapping[int, Role] | None = None,
+    stack: bool = False,
+    mosaic: bool = False,
+    blur: Blur = "auto",
+    negatives: Negatives = "auto",
+    calibration: StrPath | None = None,
     device: str | None = None,
     precision: Precision = "auto",
     overwrite: bool = False,
     progress: OnProgress = silent,
-    **reading: Unpack[Reading],
 ) -> Trained:
-    """Learn a model from rasters or folders, and write it to `output`. The same call resumes an interrupted run."""
-    started = time.monotonic()
-    path, reading = Path(output), checked(reading)
+    """Learn a model from imagery that has no sharp version. The same call resumes an interrupted run.
+
+    Args:
+        imagery: A path, URL, folder or open rasterio dataset, or a list of them.
+        output: The model file to write. The run's checkpoint and log go beside it, in `<output>.run`.
+        scale: The one scale that the model is to serve. By default the recipe's, which is 4.
+        recipe: "faithful", "sharp", or "paper" for MSAN as published.
+        size: "tiny", "small", "medium", "large" or "paper". By default the recipe's.
+        references: Unpaired sharp images, for a recipe with an adversarial stage.
+        minutes: The whole run's budget in time. By default the recipe's.
+        steps: The whole run's budget in steps, in place of `minutes`.
+        model: A model file to start from. By default the bundled one, if its size fits.
+        from_scratch: Start from random weights.
+        config: Settings to lay over the recipe, as a TOML file or a dictionary.
+        seed: Of the first weights and of all sampling.
+        bands, bounds, nodata, roles, stack, mosaic: How to read the imagery, as in `upscale`.
+        blur, negatives, calibration: What to use in place of measuring, as in `upscale`.
+        device, precision: Where and how the network runs, as in `upscale`.
+        overwrite: Replace an existing model, and discard the checkpoint of a different run.
+        progress: Called with a `Progress` after each step.
+
+    Returns:
+        Where the model is, and its gain over bicubic before and after.
+
+    Raises:
+        MsanError: For a bad input or option, options that conflict, or too little imagery.
+
+    Example:
+        >>> trained = msan.train("scenes/", "mine.safetensors", minutes=5)
+        >>> msan.upscale("scene.tif", "sharper.tif", model=trained.path)
+    """
+    started, path = time.monotonic(), Path(output)
+    reading = Reading.checked(bands, bounds, nodata, roles, stack, mosaic)
+    overrides = Overrides.checked(blur, negatives, calibration)
     choices = {"size": size, "scales": None if scale is None else [scale]}
     plan = load_recipe(recipe, config).changed({key: value for key, value in choices.items() if value is not None})
     if model and from_scratch:
         raise MsanError("--model names weights to start from, so it does not combine with --from-scratch.")
+    if references and "pdc" not in plan.losses | load_recipe(recipe).losses:
+        raise MsanError(f"The {recipe} recipe uses no references. Leave out --references, or choose --recipe sharp.")
     start = None if from_scratch else _start(plan, model, size)
     plan = _feasible(plan.changed({"size": start.card.size}) if start else plan, references, seed)
     budget = _budget(plan, minutes, steps)
     where, dtype = choose_device(device, precision)
+    calibrator = Calibrator(overrides, estimate=plan.sensors == "calibrated")
+    settings = plan.model_dump(mode="json", by_alias=True)
+    provenance = {"recipe": recipe, "settings": settings, "seed": seed, "start": start.identity if start else None}
+    network = _network(plan, start, seed, provenance | {"msan": VERSION})
 
-    with session(), reusing_memory(), joined(where) as team:
+    with session(), process_group(where) as processes:
         scenes = _scenes(imagery, reading)
-        examples = _scenes(references, {}) if references and "pdc" in plan.losses else []
-        inputs = [name for scene in scenes + examples for name in scene.paths]
-        refuse_to_replace(path, identities(inputs), overwrite)
-        materials = _materials(plan, scenes, examples, reading, seed, team, dtype, start is not None)
+        sharp_scenes = _scenes(references, Reading()) if references and "pdc" in plan.losses else []
+        refuse_to_replace(path, identities(p for scene in scenes + sharp_scenes for p in scene.paths), overwrite)
+        identity = RunIdentity(provenance, budget, scenes + sharp_scenes, reading, calibrator)
 
-        origin = start.identity if start else None
-        facts = {"recipe": recipe, "settings": plan.model_dump(mode="json"), "seed": seed, "start": origin}
-        described = [(scene.source.name, str(scene.grid)) for scene in scenes + examples]
-        fingerprint = hashlib.sha256(repr((facts, budget, described, asked(reading))).encode()).hexdigest()
-        network = _network(materials, start, facts | {"msan": version("msan")}).placed(team.device, dtype)
+        cells = Imagery(scenes, calibrator, network.bands, max(s.patch or plan.patch for s in plan.active.values()))
+        sharp_cells = reference_imagery(plan, sharp_scenes, cells) if "pdc" in plan.losses else None
+        vgg = needed_vgg(plan, processes.device, dtype)
+        setup = Setup(plan, cells, sharp_cells, vgg, seed, processes, adapting=start is not None)
+        if not start:
+            network.centre_on(_some_images(cells, seed))
+        network.placed(processes.device, dtype)
 
         try:
-            with journal_for(path, fingerprint, overwrite) if team.leads else nullcontext() as journal:
-                state = team.agreed(journal.state if journal else State(fingerprint))
-                Loop(network, materials, budget, state, journal, started - state.seconds, progress).run()
-                outcome = {"steps": state.step, "processes": team.size, "gain_db": round(state.kept_gain, 3)}
+            with open_run_folder(path, identity, overwrite) if processes.is_leader else nullcontext() as folder:
+                state = processes.broadcast(folder.state if folder else State(""))
+                Loop(network, setup, budget, state, folder, started - state.seconds, progress).run()
+                outcome = {"steps": state.step, "processes": processes.size, "gain_db": round(state.kept_gain, 3)}
                 network.card = network.card.model_copy(update={"provenance": network.card.provenance | outcome})
-                if journal:
-                    journal.finish(network)
+                if folder:
+                    folder.finish(network)
         except torch.OutOfMemoryError as error:
             raise MsanError("The GPU ran out of memory. In --config, set save_memory or lower batch.") from error
     if not state.step:
@@ -154,48 +202,21 @@ def _scenes(sources: Sources, reading: Reading) -> list[Scene]:
     def leave_out(error: MsanError) -> None:
         log.warning("%s Training goes on without it.", error)
 
-    return list(open_scenes(discover(listed(sources)), reading, leave_out))
+    return open_scenes(discover(sources, reading.stack), reading, leave_out)
 
 
-def _materials(
-    plan: Recipe,
-    scenes: Sequence[Scene],
-    examples: Sequence[Scene],
-    reading: Reading,
-    seed: int,
-    team: Team,
-    precision: torch.dtype,
-    adapting: bool,
-) -> Materials:
-    patch = max(stage.patch or plan.patch for stage in plan.active.values())
-    imagery = Imagery(scenes, Calibrator(reading, estimate=plan.sensors == "calibrated"), patch)
-    references = None
-    if "pdc" in plan.losses:
-        side = max(min(s.patch or plan.patch, imagery.side) for s in plan.active.values() if s.losses.pdc)
-        side *= max(plan.scales)
-        if not (large := [scene for scene in examples if min(scene.grid.box.shape) >= side]):
-            raise MsanError(f"References must be at least {side} x {side} pixels. Give larger ones.")
-        references = Imagery(large, Calibrator({}, estimate=False), side, keep_aside=False)
-    vgg = None
-    if NEED_VGG & plan.losses:
-        # The paper's losses compare images so alike that rounding would drown them.
-        exact = plan.losses & {"pcc1", "pcc2"}
-        vgg = VGG(plan.vgg.weights).to(team.device, torch.float32 if exact else precision)
-        needs = {"pcc1": [plan.vgg.deep], "pcc2": [plan.vgg.shallow], "exemplar_features": plan.vgg.layers}
-        vgg.require([layer for loss in sorted(NEED_VGG & plan.losses) for layer in needs[loss]])
-    return Materials(plan, imagery, references, vgg, seed, team, adapting)
-
-
-def _network(materials: Materials, start: Model | None, provenance: dict[str, Any]) -> Model:
-    plan = materials.recipe
+def _network(plan: Recipe, start: Model | None, seed: int, provenance: dict[str, Any]) -> Model:
     scales = tuple(sorted(set(plan.scales)))
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(materials.seed)
+        torch.default_generator.manual_seed(seed)  # `torch.manual_seed` would reseed the caller's GPUs too
         model = build(Card(network=plan.network, size=plan.size, scales=scales, look=plan.look, provenance=provenance))
     if start:
         weights = start.state_dict()
         model.load_state_dict({name: weights[name] for name in model.state_dict()})
-    else:
-        model.centre_on(chunk.pixels for chunk in draw_chunks(materials.imagery, 256, materials.seed, 0))
     model.generator.save_memory = plan.save_memory
     return model
+
+
+def _some_images(imagery: Imagery, seed: int) -> Iterator[Tensor]:
+    """Read only if the network asks for them."""
+    yield from (chunk.pixels for chunk in draw_chunks(imagery, CELLS_FOR_MEAN, seed, 0))

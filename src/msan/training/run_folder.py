@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torch import Tensor
@@ -13,6 +13,7 @@ from msan.errors import MsanError
 from msan.files import claimed
 from msan.model import Model, save_model
 from msan.training.checkpoint import State
+from msan.training.identity import RunIdentity
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ def folder_of(output: Path) -> Path:
 
 
 @dataclass
-class Journal:
+class RunFolder:
     output: Path
     state: State
     board: SummaryWriter
@@ -48,29 +49,29 @@ class Journal:
 
 
 @contextmanager
-def journal_for(output: Path, fingerprint: str, overwrite: bool) -> Iterator[Journal]:
+def open_run_folder(output: Path, identity: RunIdentity, overwrite: bool) -> Iterator[RunFolder]:
     """Holds the folder against other runs. Its state is that of the same command's checkpoint, if there is one."""
     folder = folder_of(output)
     try:
         with claimed(folder, output):
-            state = _state(folder, fingerprint, overwrite)
+            state = _state(folder, identity, overwrite)
             with SummaryWriter(str(folder), purge_step=state.step + 1, flush_secs=10) as board:
-                yield Journal(output, state, board)
+                yield RunFolder(output, state, board)
     except OSError as error:
         raise MsanError(f"Cannot write in {folder}: {error.strerror}. The same command resumes.") from error
 
 
-def _state(folder: Path, fingerprint: str, overwrite: bool) -> State:
+def _state(folder: Path, identity: RunIdentity, overwrite: bool) -> State:
     if (folder / CHECKPOINT).exists():
         state = State.load(folder / CHECKPOINT)
-        if state.fingerprint == fingerprint:
+        if state.fingerprint in (identity.key, identity.key_in_format_1):
             log.info("Resuming from step %d.", state.step)
-            return state
+            return replace(state, fingerprint=identity.key)
         if not overwrite:
             raise MsanError(
-                f"{folder} holds an unfinished run with other imagery or settings. "
+                f"{folder} holds an unfinished run with other imagery or settings, or imagery that has since changed. "
                 "Repeat that command to finish it, or pass --overwrite to discard it."
             )
     for old_log in folder.glob("events.out.tfevents.*"):
         old_log.unlink()
-    return State(fingerprint)
+    return State(identity.key)

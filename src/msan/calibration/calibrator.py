@@ -1,0 +1,90 @@
+"""Where a scene's calibration comes from: measured or read from a file, and then the user's overrides."""
+
+import logging
+
+import numpy as np
+
+from msan.calibration.band import BandCalibration, Calibration
+from msan.calibration.measure import measure
+from msan.calibration.saved import SavedCalibration
+from msan.errors import MsanError
+from msan.fingerprint import digest
+from msan.options import Overrides
+from msan.raster import Layer, Scene
+
+log = logging.getLogger(__name__)
+
+# Values that are this many times larger or smaller than a saved calibration expects are in other units. Within one
+# data type it takes more, since water and cloud are far apart too.
+OTHER_UNITS = 8
+OTHER_UNITS_IN_SAME_TYPE = 50
+GLANCE = 4  # windows that are enough to see that the units agree
+
+
+class Calibrator:
+    """Calibrates each scene once. Without `estimate`, blur and noise are not measured and stay zero."""
+
+    def __init__(self, overrides: Overrides | None = None, estimate: bool = True) -> None:
+        self.overrides, self._estimate = overrides or Overrides(), estimate
+        self.saved = SavedCalibration.load(path) if (path := self.overrides.calibration) else None
+        self._known: dict[Scene, Calibration] = {}
+
+    @property
+    def signature(self) -> str:
+        """Changes with whatever shapes its calibrations, other than the scene."""
+        return digest(self.overrides.blur, self.overrides.negatives, self.saved and self.saved.calibration)
+
+    def __call__(self, scene: Scene) -> Calibration:
+        whole = scene.whole
+        if whole not in self._known:
+            found = self._from_file(whole, self.saved) if self.saved else self._measured(whole)
+            self._known[whole] = {position: band.overridden(self.overrides) for position, band in found.items()}
+        return self._known[whole]
+
+    def _measured(self, scene: Scene) -> Calibration:
+        return {position: band for layer in scene.layers for position, band in measure(layer, self._estimate).items()}
+
+    def _from_file(self, scene: Scene, saved: SavedCalibration) -> Calibration:
+        path, name = self.overrides.calibration, scene.source.path
+        if [entry is not None for entry in saved.calibration] != [band.role == "imagery" for band in scene.bands]:
+            raise MsanError(
+                f"{path} is for other bands than those of {name}. "
+                "Give `msan info` the same --bands, --role and --stack."
+            )
+        calibration = {position: entry for position, entry in enumerate(saved.calibration) if entry}
+        adapted: Calibration = {}
+        for layer in scene.layers:
+            adapted |= _in_own_units(layer, calibration, saved)
+        if adapted:
+            numbers = ", ".join(str(position + 1) for position in sorted(adapted))
+            remedy = "Its blur, noise and strength are kept, and the range and contrast are measured anew."
+            log.warning("%s was measured in other units than band %s of %s. %s", path, numbers, name, remedy)
+        return calibration | adapted
+
+
+def _in_own_units(layer: Layer, calibration: Calibration, saved: SavedCalibration) -> Calibration:
+    """The bands whose values are in other units, with their own levels. The sensor is the same in any units."""
+    bands = layer.bands
+
+    def agrees(position: int, magnitude: float) -> bool:
+        same_type = saved.dtype_of(position) == str(bands[position].dtype)
+        limit = OTHER_UNITS_IN_SAME_TYPE if same_type else OTHER_UNITS
+        return 1 / limit < magnitude / _magnitude(calibration[position]) < limit
+
+    if not (imagery := layer.imagery):
+        return {}
+    values, valid = layer.sample(imagery, GLANCE)
+    glanced = np.abs(np.where(valid, values, 0).astype(float)).max((0, 2, 3))
+    if all(map(agrees, imagery, glanced)):
+        return {}
+    return {
+        position: calibration[position].model_copy(
+            update=own.model_dump(include={"low", "span", "contrast", "negative"})
+        )
+        for position, own in measure(layer, estimate=False).items()
+        if own.strength and not agrees(position, _magnitude(own))  # an empty or flat band cannot tell
+    }
+
+
+def _magnitude(band: BandCalibration) -> float:
+    return max(abs(band.low), abs(band.low + band.span))

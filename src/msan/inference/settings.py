@@ -1,0 +1,62 @@
+"""How every scene of a call is enlarged: the model, the scale and the tile."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from msan.calibration import Calibrator
+from msan.errors import MsanError
+from msan.files import StrPath
+from msan.fingerprint import VERSION, digest
+from msan.model import Look, Model, Precision, ready_model
+from msan.options import Overrides
+
+MIN_TILE, MAX_TILE = 8, 4096
+
+
+def chosen_model(model: StrPath | Model | None, look: Look | None, device: str | None, precision: Precision) -> Model:
+    """The model that a verb's options ask for, on its device."""
+    if isinstance(model, Model) and look not in (None, model.card.look):
+        raise MsanError(f"This model has the {model.card.look} look. Leave out `look`, which chooses a bundled model.")
+    return ready_model(model, look, device, precision)
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: Model
+    scale: int
+    with_uncertainty: bool = False
+    tile: int | None = None  # input pixels a side
+    device: str | None = None  # as asked for, since workers and lazy blocks resolve these where they run
+    precision: Precision = "auto"
+
+    def __post_init__(self) -> None:
+        if self.tile is not None and not MIN_TILE <= self.tile <= MAX_TILE:
+            raise MsanError(f"--tile is from {MIN_TILE} to {MAX_TILE} input pixels, not {self.tile}.")
+        if self.with_uncertainty and not self.model.has_uncertainty:
+            raise MsanError("A model from the paper's recipe has no uncertainty. Leave out --uncertainty.")
+
+    def calibrator(self, overrides: Overrides) -> Calibrator:
+        """One that measures what this model needs."""
+        if overrides.blur not in ("auto", 0) and not self.model.uses_sensor:
+            raise MsanError("A model from the paper's recipe undoes no blur. Leave out --blur.")
+        return Calibrator(overrides, estimate=self.model.uses_sensor)
+
+    def placed(self) -> "Settings":
+        """With a copy of the model on its device on this machine."""
+        return replace(self, model=ready_model(self.model, None, self.device, self.precision))
+
+    @property
+    def signature(self) -> str:
+        """Changes with whatever shapes a result. The tile and the device change it only within rounding."""
+        return digest(self.model.identity, self.model.card, self.scale, self.precision)
+
+    @cached_property
+    def tags(self) -> dict[str, str]:
+        """What a result says of how it was made."""
+        sharp = self.model.card.look == "sharp"
+        return {
+            "MSAN_VERSION": VERSION,
+            "MSAN_MODEL": self.model.identity,
+            "MSAN_SCALE": str(self.scale),
+            "MSAN_LOOK": "sharp: fine texture is synthesised" if sharp else "faithful",
+        }
