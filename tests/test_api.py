@@ -1,6 +1,7 @@
 """The Python API as users of rasterio and xarray expect it, and as a guest in their process."""
 
 import inspect
+import os
 import platform
 import re
 import subprocess
@@ -92,8 +93,9 @@ threads = [threading.Thread(target=lambda: (bytearray(10_000), together.wait()))
 ctypes.CDLL(None).malloc_stats()
 """
     write("in.tif", imagery())
-    report = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True, env={}).stderr
-    assert report.count("Arena ") > 4
+    untuned = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
+    report = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True, env=untuned)
+    assert report.stderr.count("Arena ") > 4
 
 
 def test_a_call_leaves_another_threads_files_open():

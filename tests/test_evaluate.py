@@ -111,6 +111,17 @@ def test_without_a_reference_the_model_stands_beside_bicubic(blur):
     assert methods["model"].consistency > methods["bicubic"].consistency + 5
 
 
+def test_restoring_block_by_block_gives_the_same_scores(monkeypatch):
+    values = imagery(200, 230, 1, "float32")
+    values[:, 150:, 180:200] = np.nan
+    at_once = msan.evaluate(write("in.tif", values), scale=3, add_blur=0.3).mean
+    monkeypatch.setattr("msan.evaluation.view.TILE_VALUES", 1)
+    monkeypatch.setattr("msan.evaluation.scores.PERCEPTUAL_PIXELS", 1)
+    for method, ours in msan.evaluate("in.tif", scale=3, add_blur=0.3).mean.items():
+        for name in ("psnr", "ssim", "consistency"):
+            assert getattr(ours, name) == pytest.approx(getattr(at_once[method], name), rel=1e-4)
+
+
 def test_the_table_covers_gaps_flags_and_bands_of_two_sizes():
     values = imagery(100, 100, bands=2)
     values[:, 30:50] = 0

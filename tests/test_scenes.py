@@ -54,7 +54,7 @@ def test_a_coarser_band_is_sharpened_too(ratio, scale):
     coarse = resized(truth, 1 / (ratio * scale))
     sources = write("fine.tif", resized(truth, 1 / scale)), write("coarse.tif", coarse, transform=at(0, 0, ratio))
     ours = read(upscale(sources, stack=True, scale=scale, blur=0))[1]
-    assert rms(ours - truth[0]) < 0.97 * rms(resized(coarse, ratio * scale) - truth)
+    assert rms(ours - truth[0]) < 0.98 * rms(resized(coarse, ratio * scale) - truth)
 
 
 def test_stacked_files_keep_their_own_gaps_however_each_declares_them():

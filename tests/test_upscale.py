@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import rasterio
 import torch
-from helpers import files, imagery, read, refusal, resized, rms, run, upscale, upscaled, write
+from helpers import files, imagery, read, refusal, repeated, resized, rms, run, upscale, upscaled, write
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 from scipy.stats import spearmanr
 from skimage.registration import phase_cross_correlation
 
 import msan
-from msan.model import Consistent
+from msan.model import Consistent, Estimate
 
 SCALES = pytest.mark.parametrize("scale", [2, 3, 4])
 
@@ -99,6 +99,22 @@ def test_each_band_lands_in_its_own_place(count):
     coarse = gaussian_filter(rng.normal(size=(count, 32, 32)), (0, 1, 1)).astype("float32")
     for ours, plain in zip(upscaled(coarse, scale=2), resized(coarse, 2), strict=True):
         assert np.corrcoef(ours.ravel(), plain.ravel())[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("count", [1, 4, 6])
+def test_a_network_gets_as_many_bands_as_it_asks_for(count):
+    class Repeating(msan.Model):
+        bands, has_uncertainty, uses_sensor, device = 4, False, False, torch.device("cpu")
+
+        def halo(self, sensor):
+            return 0
+
+        def forward(self, coarse, sensor, contrast, with_error=False):
+            assert coarse.shape[1] == contrast.shape[1] == 4
+            return Estimate(torch.nn.functional.interpolate(coarse, scale_factor=sensor.scale))
+
+    coarse = imagery(bands=count)
+    np.testing.assert_array_equal(upscaled(coarse, model=Repeating(msan.load_model().card)), repeated(coarse, 4))
 
 
 def test_a_hot_spot_in_one_band_stays_out_of_the_others():
