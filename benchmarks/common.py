@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import tempfile
 import warnings
 from pathlib import Path
 
@@ -28,18 +27,11 @@ def read(path):
         return dataset.read()
 
 
-def write(path, bands):
+def write(path, bands, **profile):
     count, height, width = bands.shape
-    with rasterio.open(path, "w", "GTiff", width, height, count, dtype=bands.dtype, photometric="minisblack") as file:
+    profile |= {"dtype": bands.dtype, "photometric": "minisblack"}
+    with rasterio.open(path, "w", "GTiff", width, height, count, **profile) as file:
         file.write(bands)
-
-
-def upscaled(bands, **options):
-    """Through files, as users run it."""
-    with tempfile.TemporaryDirectory() as folder:
-        write(Path(folder, "in.tif"), bands)
-        msan.upscale(Path(folder, "in.tif"), Path(folder, "out.tif"), nodata="none", **options)
-        return read(Path(folder, "out.tif"))
 
 
 def cropped(bands, scale):
@@ -118,6 +110,10 @@ def row(*cells, digits=2):
     """One line of a Markdown table."""
     texts = ("" if c is None else f"{c:.{digits}f}" if isinstance(c, float | np.floating) else str(c) for c in cells)
     print("| " + " | ".join(texts) + " |", flush=True)
+
+
+def signed(*gains):
+    return [f"{value:+.2f}" for value in gains]
 
 
 def header(*cells):

@@ -1,4 +1,4 @@
-"""S1: the whole command, file to compressed file at x4, beside the peers' networks in a plain tiled loop.
+"""The whole command, file to compressed file at x4, beside the peers' networks in a plain tiled loop.
 
 Peers have random weights, which time the same. Shipped is float32. Tuned is channels last, in bfloat16 where that is
 native. Start-up is the same command on 32 px.
@@ -27,7 +27,7 @@ def main():
         small, large = (mirrored(args.scene, Path(folder, f"{side}.tif"), side) for side in (32, args.side))
         contestants = {"msan": lambda source, result: msan("upscale", source, "-o", result)}
         for peer in args.peers:
-            contestants[peer] = partial(timed, Path(__file__).with_name("peer.py"), *peer.split(":"))
+            contestants[peer] = partial(timed, Path(__file__).with_name("tiled_peer.py"), *peer.split(":"))
 
         header("", "Seconds", "Of which start-up", "Peak GB", "Time over msan's", "The same without start-up")
         result, times = Path(folder, "out.tif"), {}

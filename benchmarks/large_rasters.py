@@ -1,4 +1,4 @@
-"""S2: time and memory up to a Sentinel-2 tile, and on a folder of small tiles. It needs 15 GB of disk."""
+"""Time and memory up to a Sentinel-2 tile, and on a folder of small tiles. It needs 15 GB of disk."""
 
 import tempfile
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Q2: train from random weights on UC Merced reduced x4, never seeing a high-resolution image."""
+"""Train from random weights on UC Merced reduced x4, never seeing a high-resolution image."""
 
 import argparse
 import tempfile

@@ -1,4 +1,4 @@
-"""A peer's network in a plain tiled loop, for s1_speed.py: peer.py span|compact shipped|tuned SRC DST"""
+"""A peer's network in a plain tiled loop, for speed.py: tiled_peer.py span|compact shipped|tuned SRC DST"""
 
 import sys
 import warnings

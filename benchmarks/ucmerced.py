@@ -1,4 +1,4 @@
-"""Q1: UC Merced reduced x4 by bicubic, the published protocol."""
+"""UC Merced reduced x4 by bicubic, the published protocol."""
 
 import tempfile
 from pathlib import Path

@@ -4,8 +4,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from common import bicubic, cropped, header, inner, parser, read, row, upscaled
-from q3_scenes import soft
+from common import bicubic, cropped, header, inner, parser, read, row
+from degradations import soft
+from methods import by_msan
 from scipy.stats import spearmanr
 
 
@@ -34,7 +35,7 @@ def main():
     for path in sorted(args.folder.glob("*.tif")):
         coarse = soft(0.3)(truth := cropped(read(path), 4), 4)
         with tempfile.TemporaryDirectory() as folder:
-            result = upscaled(coarse, model=args.model, uncertainty=Path(folder, "error.tif"))
+            result = by_msan(coarse, 4, model=args.model, uncertainty=Path(folder, "error.tif"))
             expected = read(Path(folder, "error.tif"))
         results[path.stem] = truth, bicubic(coarse, 4), result
         errors, gradient = np.abs(result - truth.astype(float)), np.hypot(*np.gradient(result / 1, axis=(1, 2)))

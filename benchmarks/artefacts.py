@@ -1,0 +1,100 @@
+"""Spikes, rims and false water in native imagery, enlarged as it is."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import rasterio
+from common import bicubic, header, read, row
+from methods import comparing, methods_of
+from scipy.ndimage import label, maximum_filter, minimum_filter
+
+import msan
+
+SUFFIXES = {".tif", ".tiff", ".gtif", ".jp2", ".jpg", ".nc", ".bsq"}
+SQUARE = 16  # input pixels a side around a bad one
+
+
+def repeated(bands, scale):
+    return bands.repeat(scale, -1).repeat(scale, -2)
+
+
+def overshoot(coarse, fine):
+    """How far a result leaves the range of its 5 x 5 valid inputs at most, as a share of that range."""
+    scale, values = fine.shape[-1] // coarse.shape[-1], coarse.astype(float)
+    least = minimum_filter(values.filled(np.inf), 5, axes=(-2, -1), mode="nearest")
+    most = maximum_filter(values.filled(-np.inf), 5, axes=(-2, -1), mode="nearest")
+    blocks = fine.reshape(*coarse.shape[:-1], scale, -1, scale)
+    beyond = np.ma.maximum(blocks.max((-3, -1)) - most, least - blocks.min((-3, -1)))
+    rounding = 1e-6 * np.abs(values).max() * (coarse.dtype.kind == "f")
+    shares = np.ma.masked_where(coarse.mask, beyond - rounding) / np.maximum(most - least, 1e-30)
+    return max(0.0, shares.filled(0).max())
+
+
+def masked(path):
+    with rasterio.open(path) as file:
+        if file.subdatasets:
+            return np.ma.concatenate([masked(name) for name in file.subdatasets])
+        return np.ma.masked_invalid(file.read(masked=True))
+
+
+def spikes(folder, model):
+    header("Scale", "Files", "Refused", "Greatest overshoot", "In", "Files over a half")
+    paths = [path for kind in ("faults", "formats") for path in sorted((folder / kind).rglob("*"))]
+    for scale in (2, 4):
+        shares, refused = {}, 0
+        for path in (path for path in paths if path.suffix.lower() in SUFFIXES):
+            with tempfile.TemporaryDirectory() as work:
+                try:
+                    msan.upscale(path, Path(work, "out.tif"), scale=scale, model=model)
+                    shares[path.name] = overshoot(masked(path), masked(Path(work, "out.tif")))
+                except msan.MsanError:
+                    refused += 1
+        worst = max(shares, key=shares.get)
+        row(scale, len(shares), refused, shares[worst], worst, sum(share > 0.5 for share in shares.values()))
+
+
+def bad_pixels(ground, methods):
+    header(
+        "Bad pixel", "Scale", "Method", "Overshoot", "Move of the mean around it, over bicubic's", "Other bands, RMS"
+    )
+    middle = np.array(ground.shape[1:]) // 2
+    for value, scale in [(65535, 2), (65535, 4), (0, 2), (0, 4)]:
+        spoilt = ground.copy()
+        spoilt[0, *middle] = value
+        around = ..., *(slice((n - SQUARE // 2) * scale, (n + SQUARE // 2) * scale) for n in middle)
+        plain = (bicubic(spoilt, scale) - bicubic(ground, scale).astype(float))[around]
+        for name, method in methods.items():
+            moved = ((result := method(spoilt, scale)) - method(ground, scale).astype(float))[around]
+            share = overshoot(*(np.ma.masked_invalid(x) for x in (spoilt, result)))
+            row(value, scale, name, share, f"{moved[0].mean() / plain[0].mean():.3f}", np.mean(moved[1:] ** 2) ** 0.5)
+
+
+def rims(scenes, methods):
+    """Scenes are Sentinel-2's B2, B3, B4 and B8."""
+    header("x4", "Method", "Dark pixels in 1,000", "Patches where B8 is under B4")
+    for place, coarse in scenes.items():
+        row(place, "the input", None, label(coarse[3] < coarse[2])[1])
+        for name, method in ({"bicubic": bicubic} | methods).items():
+            fine = method(coarse, 4)
+            dark = fine < repeated(minimum_filter(coarse, 3, axes=(1, 2)), 4) / 2
+            row(place, name, 1000 * dark.mean(), label(fine[3] < fine[2])[1])
+
+
+def main():
+    arguments = comparing(__doc__, "holds faults, formats and multires/test")
+    arguments.add_argument("--tables", nargs="+", default=["rims", "pixels", "spikes"])
+    args = arguments.parse_args()
+    methods = methods_of(args)
+    scenes = {"file_per_band": np.concatenate([read(args.folder / f"formats/file_per_band/B{n}.tif") for n in "2348"])}
+    scenes |= {path.parent.name: read(path) for path in sorted(args.folder.glob("multires/test/*/10m.tif"))}
+    if "rims" in args.tables:
+        rims(scenes, methods)
+    if "pixels" in args.tables:
+        bad_pixels(scenes["file_per_band"][:, :256, :256], methods)
+    if "spikes" in args.tables and args.msan:
+        spikes(args.folder, args.model)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""The methods that the quality benchmarks compare. Each takes (band, row, column) values and a scale."""
+
+import argparse
+import os
+import tempfile
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+from common import parser, read, stored, write
+
+import msan
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+PEER_BANDS = 3
+
+
+def comparing(description, folder):
+    """A parser with the options that `methods_of` reads."""
+    arguments = parser(description, folder)
+    arguments.add_argument(
+        "--peer",
+        action="append",
+        default=[],
+        metavar="NAME=FILE",
+        help="an ONNX network for RGB from 0 to 1. {scale} in FILE stands for the scale",
+    )
+    arguments.add_argument("--msan", action=argparse.BooleanOptionalAction, default=True)
+    return arguments
+
+
+def methods_of(args, **options):
+    peers = {name: partial(by_peer, path) for name, path in (peer.split("=", 1) for peer in args.peer)}
+    return peers | ({"msan": partial(by_msan, model=msan.load_model(args.model), **options)} if args.msan else {})
+
+
+def by_msan(bands, scale, **options):
+    """Through files, as users run it."""
+    with tempfile.TemporaryDirectory() as folder:
+        write(Path(folder, "in.tif"), bands)
+        msan.upscale(Path(folder, "in.tif"), Path(folder, "out.tif"), scale=scale, nodata="none", **options)
+        return read(Path(folder, "out.tif"))
+
+
+def by_peer(path, bands, scale):
+    """Three bands at a time. Data of more than 8 bits is stretched between its 0.1% and 99.9% quantiles."""
+    network = _session(path.format(scale=scale))
+    low, high = (0, 255) if bands.dtype == np.uint8 else np.quantile(bands, [0.001, 0.999], axis=(1, 2), keepdims=True)
+    stretched = ((bands - low) / (high - low)).astype(np.float32)
+    result = np.empty((len(bands), bands.shape[1] * scale, bands.shape[2] * scale))
+    for first in reversed(range(0, len(bands), PEER_BANDS)):
+        group = (max(0, min(first, len(bands) - PEER_BANDS)) + np.arange(PEER_BANDS)).clip(max=len(bands) - 1)
+        result[group] = network.run(None, {network.get_inputs()[0].name: stretched[None, group]})[0][0]
+    return stored(result * (high - low) + low, bands.dtype)
+
+
+@cache
+def _session(path):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", 0))
+    return onnxruntime.InferenceSession(path, options)
