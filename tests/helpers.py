@@ -10,6 +10,7 @@ import rasterio
 from affine import Affine
 from click.testing import CliRunner
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 
 import msan
 from msan.cli import main
@@ -81,6 +82,15 @@ def resized(values, factor):
 
 def rms(difference):
     return float(np.sqrt(np.mean(np.asarray(difference).astype(float) ** 2)))
+
+
+def degraded(truth, scale, blur=0.0):
+    return resized(gaussian_filter(truth, (0, blur * scale, blur * scale)), 1 / scale)
+
+
+def gain(result, coarse, truth):
+    """Over Pillow's bicubic, in dB."""
+    return 20 * np.log10(rms(resized(coarse, truth.shape[1] / coarse.shape[1]) - truth) / rms(result - truth))
 
 
 def run(*arguments):

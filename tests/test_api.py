@@ -22,7 +22,7 @@ from rasterio.vrt import WarpedVRT
 
 import msan
 
-VERBS = ["upscale", "train", "evaluate", "info", "export", "demo", "show_progress"]
+VERBS = ["upscale", "train", "evaluate", "info", "export", "demo", "load_model", "show_progress"]
 
 
 @pytest.mark.parametrize("name", VERBS)

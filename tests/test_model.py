@@ -11,13 +11,14 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import msan
-from msan.model import SIZES, Card, build, save_model
+from msan.model import BANDS, SIZES, Card, build, save_model
 from msan.model.file import WEIGHTS
+from msan.model.generator import Generator
 from msan.sensor import Sensor
 
 
 def untrained(network="consistent", size="tiny", scales=(4,)):
-    return build(Card(network=network, size=SIZES[size], scales=scales))
+    return build(Card(network=network, size=SIZES[size], bands=BANDS[network], scales=scales))
 
 
 def with_card(**changes):
@@ -60,13 +61,20 @@ def test_the_published_network_starts_as_bicubic(scale):
     np.testing.assert_allclose(result[0][inner].detach(), resized(coarse, scale)[inner], atol=1e-5)
 
 
-@pytest.mark.parametrize("blur", [-1, 0, 0.3, 1])
-def test_no_pixel_outside_the_halo_matters(blur):
-    model, sensor = msan.load_model(), Sensor.uniform(2, blur, 0.02)
-    coarse = torch.rand(1, 3, 8, 100, requires_grad=True)
-    model(coarse, sensor, torch.ones(1, 3)).fine[..., 100:102].sum().backward()
+def test_no_pixel_outside_the_halo_matters():
+    model, sensor = msan.load_model(), Sensor.uniform(2, 0.5, 0.3, 1, 0.02)
+    coarse = torch.rand(1, 4, 8, 100, requires_grad=True)
+    model(coarse, sensor, torch.ones(1, 4)).fine[..., 100:102].sum().backward()
     columns = coarse.grad.abs().sum((0, 1, 2)).nonzero()
-    assert model.halo(sensor) - 4 <= (columns - 50).abs().max() <= model.halo(sensor)
+    assert model.halo - 4 <= (columns - 50).abs().max() <= model.halo
+
+
+@pytest.mark.parametrize(("bands", "passes"), [(4, 1), (5, 2), (13, 4)])
+def test_four_bands_take_one_pass(monkeypatch, bands, passes):
+    features, calls = Generator.features, []
+    monkeypatch.setattr(Generator, "features", lambda *arguments: calls.append(1) or features(*arguments))
+    msan.upscale(imagery(bands=bands), scale=2)
+    assert len(calls) == passes
 
 
 def test_a_model_file_round_trips_and_describes_itself():
@@ -93,7 +101,7 @@ def test_a_damaged_foreign_newer_or_unsuited_model_is_refused():
         return refusal("upscale", "in.tif", "-o", "out.tif", "--model", model, *options)
 
     write("in.tif", imagery())
-    assert "newer msan" in message(with_card(format=2, unheard_of=1))
+    assert "newer msan" in message(with_card(format=3, unheard_of=1))
     assert "damaged" in message(with_card(size=[32, 32, 512]))
     assert "damaged" in message(with_card(size=[1, 1, 24]))
     assert "enlarges by 4, not by 2" in message("model", "--scale", 2)

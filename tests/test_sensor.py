@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 import torch
 from helpers import imagery, resized, rms
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import convolve1d, gaussian_filter, maximum_filter
+from skimage.transform import downscale_local_mean
 
-from msan.sensor import Sensor, bicubic, contrast_of, fill_gaps, smooth
-from msan.sensor.filters import enlarge
+from msan.sensor import AVERAGING, POINT_SAMPLING, Sensor, bicubic, bicubic_reduction, contrast_of, fill_gaps, smooth
+from msan.sensor.filters import dilate, enlarge
 
 SCALES = pytest.mark.parametrize("scale", [2, 3, 4])
 
@@ -30,35 +31,66 @@ def test_enlargement_is_pillows_bicubic(scale):
     np.testing.assert_allclose(bicubic(tensor(coarse), scale)[0][inner], resized(coarse, scale)[inner], atol=1e-5)
 
 
-def test_a_fully_aliased_sensor_takes_point_samples():
-    fine = tensor(imagery(30, 36))
-    torch.testing.assert_close(Sensor.uniform(3, -1).reduce(fine), fine[..., 1::3, 1::3])
+def test_a_detector_averages_its_pixel_or_takes_a_point():
+    values = imagery(30, 36)
+    averaged, points = (Sensor.uniform(3, aliasing=x).reduce(tensor(values))[0] for x in (AVERAGING, POINT_SAMPLING))
+    np.testing.assert_allclose(averaged, downscale_local_mean(values, (1, 3, 3)), rtol=1e-5)
+    np.testing.assert_allclose(points, values[..., 1::3, 1::3], rtol=1e-5)
+
+
+@SCALES
+def test_a_processor_filters_what_the_detector_recorded(scale):
+    fine = tensor(imagery(96, 120))
+    recorded = Sensor.uniform(scale, 0.3, 0.4).reduce(fine).numpy()
+    expected = convolve1d(convolve1d(recorded, [-0.3, 1.6, -0.3], 2), [-0.3, 1.6, -0.3], 3)
+    np.testing.assert_allclose(Sensor.uniform(scale, 0.3, 0.4, sharpening=1.2).reduce(fine), expected, rtol=1e-5)
+
+
+@SCALES
+@pytest.mark.parametrize("blur", [0.1, 0.2, 0.5])
+def test_a_blur_has_its_variance_however_narrow(scale, blur):
+    assert float(Sensor.uniform(scale, blur).softness) == pytest.approx(blur**2, rel=0.12)
+
+
+@SCALES
+@pytest.mark.parametrize("optics", [(0.4, 0, 0), (0.4, AVERAGING, -0.3), (0.55, 0, 2), (0, 0, 1)])
+def test_equalising_gives_nearly_the_bicubic_reduction(scale, optics):
+    truth, sensor = imagery(96, 120), Sensor.uniform(scale, *optics)
+    coarse, plain = sensor.reduce(tensor(truth)), tensor(resized(truth, 1 / scale))
+    assert rms(sensor.equalise(coarse) - plain) < 0.35 * rms(coarse - plain)
+
+
+@pytest.mark.parametrize("radius", [1, 2, 4, 5])
+def test_dilation_is_scipys(radius):
+    values = imagery(9, 30)
+    np.testing.assert_array_equal(
+        dilate(tensor(values), radius)[0], maximum_filter(values, 2 * radius + 1, axes=(1, 2))
+    )
 
 
 @SCALES
 def test_enlarge_is_the_adjoint_of_reduce_up_to_the_edges(scale):
     generator = torch.Generator().manual_seed(0)
-    sensor = Sensor(scale, torch.tensor([[0.0, 0.4, -0.5]]), torch.zeros(1, 1))
+    sensor = Sensor(scale, *torch.tensor([[[0.0, 0.4, 0]], [[0, 0.2, 0.7]], [[0, 1, 0]], [[0, 0, 0]]]))
     fine, coarse = (torch.randn(1, 3, 7 * n, 19 * n, generator=generator) for n in (scale, 1))
     left = (sensor.reduce(fine) * coarse).sum((2, 3))
     torch.testing.assert_close(left, (fine * enlarge(coarse, sensor.taps, scale)).sum((2, 3)), atol=1e-4, rtol=1e-4)
 
 
 @SCALES
-@pytest.mark.parametrize("blur", [0, 0.4])
-def test_the_consistency_step_explains_the_input_and_nears_the_truth(scale, blur):
-    truth, sensor = tensor(imagery(96, 96)), Sensor.uniform(scale, blur)
-    coarse = sensor.reduce(truth)
-    plain = bicubic(coarse, scale)
-    consistent = sensor.make_consistent(plain, coarse)
-    assert rms(sensor.reduce(consistent) - coarse) < 0.03 * rms(sensor.reduce(plain) - coarse)
-    assert rms(consistent - truth) < 0.98 * rms(plain - truth)
+def test_the_consistency_step_explains_the_input_whatever_the_detail(scale):
+    truth = tensor(imagery(96, 96))
+    coarse, detail = bicubic_reduction(truth, scale), 0.3 * truth.mT
+    consistent = detail + bicubic(Sensor.uniform(scale).consistent_base(detail, coarse), scale)
+    plain = bicubic_reduction(bicubic(coarse, scale), scale)
+    assert rms(bicubic_reduction(consistent, scale) - coarse) < 0.05 * rms(plain - coarse)
 
 
 def test_the_consistency_step_undoes_a_colour_drift_however_noisy_the_sensor():
-    truth, sensor = tensor(imagery(64, 64)), Sensor.uniform(4, 0.3, noise=0.8)
-    drifted = truth + torch.tensor([300.0, -200, 0])[:, None, None]
-    torch.testing.assert_close(sensor.make_consistent(drifted, sensor.reduce(truth)), truth, atol=0.05, rtol=0)
+    coarse, sensor = tensor(imagery(16, 16)), Sensor.uniform(4, 0.3, noise=0.8)
+    drift = torch.tensor([300.0, -200, 0])[None, :, None, None].expand(1, 3, 64, 64)
+    steady, drifted = (detail + bicubic(sensor.consistent_base(detail, coarse), 4) for detail in (0 * drift, drift))
+    torch.testing.assert_close(drifted, steady, atol=0.05, rtol=0)
 
 
 def test_smooth_is_scipys_gaussian():

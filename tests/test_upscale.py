@@ -6,24 +6,16 @@ import numpy as np
 import pytest
 import rasterio
 import torch
-from helpers import files, imagery, read, refusal, repeated, resized, rms, run, upscale, upscaled, write
+from helpers import degraded, files, gain, imagery, read, refusal, resized, rms, run, upscale, upscaled, write
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 from scipy.stats import spearmanr
 from skimage.registration import phase_cross_correlation
 
 import msan
-from msan.model import Consistent, Estimate
+from msan.model import Consistent
 
 SCALES = pytest.mark.parametrize("scale", [2, 3, 4])
-
-
-def degraded(truth, scale, blur=0.0):
-    return resized(gaussian_filter(truth, (0, blur * scale, blur * scale)), 1 / scale)
-
-
-def gain(result, coarse, truth):
-    return 20 * np.log10(rms(resized(coarse, truth.shape[1] / coarse.shape[1]) - truth) / rms(result - truth))
 
 
 def test_the_demo_writes_a_geotiff_and_a_picture():
@@ -40,13 +32,6 @@ def test_it_beats_bicubic_without_being_told_the_blur(scale, blur):
     truth = imagery(192, 240, dtype="float32")
     coarse = degraded(truth, scale, blur)
     assert gain(upscaled(coarse, scale=scale), coarse, truth) > (1 if blur else 0.7)
-
-
-@SCALES
-def test_it_does_not_lose_to_bicubic_on_nearest_neighbour_input(scale):
-    truth = imagery(192, 240, dtype="float32")
-    coarse = truth[:, scale // 2 :: scale, scale // 2 :: scale]
-    assert gain(upscaled(coarse, scale=scale), coarse, truth) > -0.05
 
 
 @pytest.mark.parametrize("look", ["faithful", "sharp"])
@@ -101,28 +86,6 @@ def test_each_band_lands_in_its_own_place(count):
         assert np.corrcoef(ours.ravel(), plain.ravel())[0, 1] > 0.9
 
 
-@pytest.mark.parametrize("count", [1, 4, 6])
-def test_a_network_gets_as_many_bands_as_it_asks_for(count):
-    class Repeating(msan.Model):
-        bands, has_uncertainty, uses_sensor, device = 4, False, False, torch.device("cpu")
-
-        def halo(self, sensor):
-            return 0
-
-        def forward(self, coarse, sensor, contrast, with_error=False):
-            assert coarse.shape[1] == contrast.shape[1] == 4
-            return Estimate(torch.nn.functional.interpolate(coarse, scale_factor=sensor.scale))
-
-    coarse = imagery(bands=count)
-    np.testing.assert_array_equal(upscaled(coarse, model=Repeating(msan.load_model().card)), repeated(coarse, 4))
-
-
-def test_a_hot_spot_in_one_band_stays_out_of_the_others():
-    calm = upscaled(coarse := imagery(96, 96, dtype="float32"), blur=0)
-    coarse[1, 40, 40] += 20_000
-    assert np.abs(upscaled(coarse, blur=0) - calm)[[0, 2]].max() < 0.1 * 20_000
-
-
 def test_jpeg_blocks_make_it_cautious():
     values = imagery(128, 128, dtype="uint8")
     for quality, strength in [(98, 1), (60, 0.5)]:
@@ -152,12 +115,6 @@ def test_uncertainty_has_the_level_and_the_order_of_the_true_errors():
     expected = read("error.tif")
     assert 1 / 1.5 < expected.mean() / errors.mean() < 1.5
     assert spearmanr(expected.ravel(), errors.ravel()).statistic > 0.3
-
-
-@pytest.mark.parametrize("blur", [0, 0.4, 0.6])
-def test_info_reads_the_blur_and_errs_low(blur):
-    bands = msan.info(write("in.tif", degraded(imagery(192, 256, dtype="float32"), 4, blur)))["bands"]
-    assert all(blur - 0.1 < band["blur"] < blur + 0.02 for band in bands)
 
 
 def test_a_saved_calibration_treats_another_raster_alike():

@@ -2,33 +2,36 @@
 
 import json
 import logging
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from msan.calibration import BandCalibration, SavedCalibration, TileCalibration, blur_to_undo
+from msan.calibration import BandCalibration, SavedCalibration, TileCalibration, kept_at, sensor_to_undo
 from msan.errors import MsanError, needing
 from msan.files import StrPath, identities, refuse_to_replace, staged
 from msan.fingerprint import VERSION
 from msan.inference import chosen_model, enlarge_tile
+from msan.inference.tile import tile_halo
 from msan.model import Look, Model, band_groups
-from msan.options import MAX_BLUR
 from msan.sensor import Sensor
+from msan.sensor.filters import FILL_RADIUS
 
 log = logging.getLogger(__name__)
 
 OPSET = 17
-COLUMNS = ("low", "span", "contrast", "blur", "noise", "strength", "negative")
+COLUMNS = ("low", "span", "contrast", "blur", "noise", "strength", "negative", "aliasing", "sharpening")
+BANDS = 3
 
 EXAMPLE_SHAPE = 70, 90  # any that the tracer cannot mistake for a special size
 
 DEEPNESS_TILE = 512
-DEEPNESS_BANDS = 3
 # Typical of the 8-bit aerial imagery that the bundled models learnt from.
 TYPICAL = BandCalibration(span=255, contrast=0.08, noise=0.03)
 TYPICAL_METRES = 0.3
@@ -81,15 +84,15 @@ def export(
     if deepness:
         bands, metres = _baked(calibration)
         graph = _Deepness(network, scale, bands)
-        inputs, shapes = {"image": torch.rand(1, DEEPNESS_BANDS, DEEPNESS_TILE, DEEPNESS_TILE)}, None
+        inputs, shapes = {"image": torch.rand(1, BANDS, DEEPNESS_TILE, DEEPNESS_TILE)}, None
         facts |= {"model_type": "Superresolution", "resolution": round(100 * metres, 4)}
         facts |= {"tile_size": DEEPNESS_TILE, "tiles_overlap": 0}
         log.info("In Deepness, set the scale factor to %d and the resolution to your layer's pixel size.", scale)
     else:
-        graph, table = _Graph(network, scale), [[float(getattr(TYPICAL, column)) for column in COLUMNS]] * network.bands
-        inputs = {"image": torch.rand(1, network.bands, *EXAMPLE_SHAPE), "calibration": torch.tensor([table])}
-        shapes = {2: "rows", 3: "columns"}, None
-        facts |= {"halo": network.halo(Sensor.uniform(scale, MAX_BLUR)), "calibration": COLUMNS}
+        graph, table = _Graph(network, scale), [[float(getattr(TYPICAL, column)) for column in COLUMNS]] * BANDS
+        inputs = {"image": torch.rand(1, BANDS, *EXAMPLE_SHAPE), "calibration": torch.tensor([table])}
+        shapes = {2: "rows", 3: "columns"}, {2: "settings"}
+        facts |= {"halo": tile_halo(network, scale, scale) - FILL_RADIUS, "calibration": COLUMNS}
 
     with warnings.catch_warnings(action="ignore"), _hushed("torch.onnx"), _hushed("onnxscript"):
         program = torch.onnx.export(
@@ -111,31 +114,32 @@ def export(
     return path
 
 
-class _AnySensor(Sensor):
-    """A graph's shapes cannot follow its input's blur, so they allow for the most."""
-
-    reach = Sensor.uniform(4, MAX_BLUR).reach
-
-
 class _Graph(nn.Module):
-    """The tile function, with the calibration as a table of `COLUMNS`."""
+    """The tile function, with the calibration as a table of `COLUMNS`. Any that the table leaves off are zero."""
 
     def __init__(self, model: Model, scale: int) -> None:
         super().__init__()
         self.model, self.scale = model, scale
+        (self.group,) = band_groups(range(BANDS), model.bands)
 
     def forward(self, image: Tensor, calibration: Tensor) -> Tensor:
-        low, span, contrast, blur, noise, strength, negative = calibration.unbind(-1)
+        table = F.pad(calibration[:, self.group.inputs], (0, len(COLUMNS)))
+        low, span, contrast, blur, noise, strength, _, aliasing, sharpening = (
+            table[..., n] for n in range(len(COLUMNS))
+        )
         tile_calibration = TileCalibration(
             low=low,
             span=span,
-            negative=negative > 0,
-            clipped=torch.zeros_like(negative, dtype=torch.bool),
-            sensor=_AnySensor(self.scale, blur_to_undo(blur, self.scale), noise),
+            dark=low,
+            floor=torch.full_like(low, -math.inf),
+            sensor=sensor_to_undo(
+                Sensor(self.scale, blur.clamp(min=0), aliasing, sharpening, noise), kept_at(self.scale)
+            ),
             contrast=contrast,
             strength=strength,
         )
-        return enlarge_tile(self.model, image, None, tile_calibration, self.scale).fine
+        image, outputs = image[:, self.group.inputs], self.group.output_planes
+        return enlarge_tile(self.model, image, None, tile_calibration, self.scale, outputs=outputs).fine
 
 
 class _Deepness(nn.Module):
@@ -144,22 +148,22 @@ class _Deepness(nn.Module):
     def __init__(self, model: Model, scale: int, bands: list[BandCalibration]) -> None:
         super().__init__()
         self.model, self.scale = model, scale
-        (self.group,) = band_groups(range(DEEPNESS_BANDS), model.bands)
+        (self.group,) = band_groups(range(BANDS), model.bands)
         baked = TileCalibration.of([[bands[n] for n in self.group.inputs]], scale, model.device)
-        sensor = _AnySensor(**{field.name: getattr(baked.sensor, field.name) for field in fields(Sensor)})
-        self.calibration = replace(baked, low=baked.low.float(), span=baked.span.float(), sensor=sensor)
+        self.calibration = replace(baked, low=baked.low.float(), span=baked.span.float(), dark=baked.dark.float())
 
     def forward(self, image: Tensor) -> Tensor:
-        fine = enlarge_tile(self.model, 255 * image[:, self.group.inputs], None, self.calibration, self.scale).fine
-        return (fine[:, self.group.output_planes] / 255).clamp(0, 1)
+        image, outputs = 255 * image[:, self.group.inputs], self.group.output_planes
+        fine = enlarge_tile(self.model, image, None, self.calibration, self.scale, outputs=outputs).fine
+        return (fine / 255).clamp(0, 1)
 
 
 def _baked(path: StrPath | None) -> tuple[list[BandCalibration], float]:
     if not path:
-        return [TYPICAL] * DEEPNESS_BANDS, TYPICAL_METRES
+        return [TYPICAL] * BANDS, TYPICAL_METRES
     saved = SavedCalibration.load(Path(path))
-    bands = [band for band in saved.calibration if band][:DEEPNESS_BANDS]
-    if len(bands) < DEEPNESS_BANDS or any(band.low < 0 or band.low + band.span > 255 for band in bands):
+    bands = [band for band in saved.calibration if band][:BANDS]
+    if len(bands) < BANDS or any(band.low < 0 or band.low + band.span > 255 for band in bands):
         raise MsanError(f"Deepness passes three 8-bit bands, and {path} is for other data. Calibrate an 8-bit copy.")
     return bands, saved.pixel_metres or TYPICAL_METRES
 

@@ -12,7 +12,7 @@ from msan.files import StrPath
 from msan.model import is_model_file, load_model
 from msan.options import Blur, Bounds, Negatives, Nodata, Overrides, Reading, Role
 from msan.raster import Band, Sources, discover, open_scenes, session
-from msan.sensor import SCALES, Sensor
+from msan.sensor import SCALES
 
 NYQUIST = 0.5  # cycles per pixel
 
@@ -61,7 +61,7 @@ def info(
             raise MsanError(f"These are {len(found)} rasters. Name one, or pass --stack or --mosaic.")
         scene = open_scenes(found, reading)[0]
         calibrated = Calibrator(overrides)(scene)
-    blurs = [band.blur_to_undo(max(SCALES)) for band in calibrated.values() if band.strength]
+    blurs = {position: band.blur_to_undo(max(SCALES)) for position, band in calibrated.items() if band.strength}
     entries = [calibrated.get(position) for position in range(len(scene.bands))]
     return {
         "raster": scene.source.path,
@@ -85,7 +85,7 @@ def _band(band: Band, entry: BandCalibration | None) -> dict[str, Any]:
         return facts
     return facts | {
         "blur": entry.blur,
-        "mtf_at_nyquist": Sensor.uniform(max(SCALES), entry.blur).transfer(torch.tensor([NYQUIST])).item(),
+        "mtf_at_nyquist": entry.optics.sensor.transfer(torch.tensor([NYQUIST])).item(),
         "noise": entry.noise_in_data_units,
         "strength": entry.strength,
     }

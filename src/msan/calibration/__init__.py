@@ -1,6 +1,6 @@
 """Everything that a result takes from a raster as a whole. Given that, each pixel depends on its halo alone."""
 
-from msan.calibration.band import BandCalibration, Calibration, blur_to_undo
+from msan.calibration.band import BandCalibration, Calibration, kept_at, sensor_to_undo
 from msan.calibration.calibrator import Calibrator
 from msan.calibration.findings import findings
 from msan.calibration.saved import READOUTS, SavedCalibration
@@ -14,8 +14,9 @@ __all__ = [
     "SavedCalibration",
     "TileCalibration",
     "as_tensors",
-    "blur_to_undo",
     "findings",
+    "kept_at",
     "levels",
     "normalise",
+    "sensor_to_undo",
 ]

@@ -5,12 +5,16 @@ import logging
 import numpy as np
 
 from msan.calibration.band import BandCalibration, Calibration
+from msan.calibration.blind import Known
+from msan.calibration.finer_bands import against_finer_bands
+from msan.calibration.instruments import INSTRUMENTS
 from msan.calibration.measure import measure
 from msan.calibration.saved import SavedCalibration
 from msan.errors import MsanError
 from msan.fingerprint import digest
 from msan.options import Overrides
 from msan.raster import Layer, Scene
+from msan.sensor import POINT_SAMPLING
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +22,7 @@ log = logging.getLogger(__name__)
 # data type it takes more, since water and cloud are far apart too.
 OTHER_UNITS = 8
 OTHER_UNITS_IN_SAME_TYPE = 50
+TILES_ALIKE = 0.07  # in softness: other ground makes one sensor read this differently
 GLANCE = 4  # windows that are enough to see that the units agree
 
 
@@ -35,14 +40,25 @@ class Calibrator:
         return digest(self.overrides.blur, self.overrides.negatives, self.saved and self.saved.calibration)
 
     def __call__(self, scene: Scene) -> Calibration:
-        whole = scene.whole
-        if whole not in self._known:
-            found = self._from_file(whole, self.saved) if self.saved else self._measured(whole)
-            self._known[whole] = {position: band.overridden(self.overrides) for position, band in found.items()}
-        return self._known[whole]
+        return {position: band.overridden(self.overrides) for position, band in self._found(scene).items()}
+
+    def _found(self, scene: Scene) -> Calibration:
+        if scene not in self._known:
+            if scene.mosaic and (self.saved or not self._estimate):
+                self._known[scene] = self._found(scene.mosaic)
+            elif scene.mosaic:
+                self._known[scene] = _as_tile(self._measured(scene), self._found(scene.mosaic))
+            else:
+                self._known[scene] = self._from_file(scene, self.saved) if self.saved else self._measured(scene)
+        return self._known[scene]
 
     def _measured(self, scene: Scene) -> Calibration:
-        return {position: band for layer in scene.layers for position, band in measure(layer, self._estimate).items()}
+        """With optics from the best evidence there is: a finer band, else the instrument's name, else edges."""
+        bands: Calibration = {}
+        for layer in scene.layers:
+            wanted = self._estimate and self.overrides.blur == "auto"
+            bands |= measure(layer, self._estimate, _known_optics(layer, scene) if wanted else None)
+        return bands
 
     def _from_file(self, scene: Scene, saved: SavedCalibration) -> Calibration:
         path, name = self.overrides.calibration, scene.source.path
@@ -60,6 +76,29 @@ class Calibrator:
             remedy = "Its blur, noise and strength are kept, and the range and contrast are measured anew."
             log.warning("%s was measured in other units than band %s of %s. %s", path, numbers, name, remedy)
         return calibration | adapted
+
+
+def _known_optics(layer: Layer, scene: Scene) -> Known | None:
+    for other in sorted(scene.layers, key=lambda other: other.placement.ratio):
+        if optics := against_finer_bands(layer, other):
+            return Known(optics, "finer band")
+    return Known(optics, "product") if (optics := INSTRUMENTS.get(scene.instrument or "")) else None
+
+
+def _as_tile(own: Calibration, mosaic: Calibration) -> Calibration:
+    """The mosaic's calibration, so that tiles meet without a seam. A tile that clearly differs keeps its sensor."""
+
+    def differs(band: BandCalibration, shared: BandCalibration) -> bool:
+        ours, theirs = (float(each.optics.sensor.softness) for each in (band, shared))
+        one_is_point_sampled = (band.aliasing == POINT_SAMPLING) != (shared.aliasing == POINT_SAMPLING)
+        return band.evidence != "none" and (one_is_point_sampled or abs(ours - theirs) > TILES_ALIKE)
+
+    def own_sensor(band: BandCalibration, shared: BandCalibration) -> BandCalibration:
+        noise = min(band.noise_in_data_units / (shared.contrast * shared.span), 1)
+        update = {"noise": noise, "strength": band.strength, "caution": band.caution}
+        return shared.with_optics(band.optics, band.evidence).model_copy(update=update)
+
+    return {p: own_sensor(own[p], shared) if differs(own[p], shared) else shared for p, shared in mosaic.items()}
 
 
 def _in_own_units(layer: Layer, calibration: Calibration, saved: SavedCalibration) -> Calibration:

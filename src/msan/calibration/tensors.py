@@ -1,5 +1,6 @@
 """Pixels and their calibration as a network takes them, in training and in inference alike."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from msan.calibration.band import BandCalibration
+from msan.calibration.band import BandCalibration, sensor_to_undo
 from msan.raster import Pixels
 from msan.sensor import Sensor, fill_gaps
 
@@ -20,30 +21,29 @@ class TileCalibration:
 
     low: Tensor
     span: Tensor
-    negative: Tensor
-    clipped: Tensor
+    dark: Tensor  # the ground that pits deepen towards
+    floor: Tensor  # that no result is below
 
     sensor: Sensor
     contrast: Tensor
-    strength: Tensor | None  # None if it is 1 throughout
-    is_bicubic: bool = False  # if it is 0 throughout
+    strength: Tensor
+    is_bicubic: bool = False  # if the strength is 0 throughout
 
     @classmethod
     def of(cls, images: Images, scale: int, device: torch.device) -> "TileCalibration":
         low, span = levels(images)
-        blur = torch.tensor([[band.blur_to_undo(scale) for band in bands] for bands in images])
-        blur, noise, contrast, strength = (
-            column.float().to(device)
-            for column in (blur, _column(images, "noise"), _column(images, "contrast"), _column(images, "strength"))
-        )
+        names = "blur", "aliasing", "sharpening", "noise", "contrast", "strength"
+        *measured, contrast, strength = (_column(images, name).float().to(device) for name in names)
+        kept = torch.tensor([[float(band.kept_at(scale)) for band in bands] for bands in images], device=device)
+        floors = np.array([[band.floor for band in bands] for bands in images])
         return cls(
             low=low,
             span=span,
-            negative=_column(images, "negative").bool(),
-            clipped=_column(images, "clipped").bool(),
-            sensor=Sensor(scale, blur, noise),
+            dark=low.where(torch.from_numpy(floors != "none"), -math.inf),
+            floor=torch.where(torch.from_numpy(floors == "zero"), 0, -math.inf),
+            sensor=sensor_to_undo(Sensor(scale, *measured), kept),
             contrast=contrast,
-            strength=None if strength.eq(1).all() else strength,
+            strength=strength,
             is_bicubic=not strength.any(),
         )
 

@@ -95,7 +95,7 @@ def score(
     if whole.area <= PERCEPTUAL_PIXELS:
         result = result.loaded(whole)
     fidelity, inconsistency = _Fidelity(reference, rgb, border=scale), Mean(count)
-    margin = max(SSIM_RADIUS, reduction_halo(scale, blur) * scale)
+    margin = max(SSIM_RADIUS, reduction_halo(scale) * scale)
     blocks = list(whole.tiles(BLOCK_TILES * reference.tile))
     for number, block in enumerate(blocks, 1):
         loaded = result.loaded(block.grown(margin) & whole)

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from msan.raster import Band, Box, Layer, Pixels
 from msan.sensor import Sensor, fill_gaps
-from msan.sensor.filters import FILL_REACH
+from msan.sensor.filters import FILL_RADIUS
+from msan.sensor.operator import KERNEL_RADIUS
 
 TILE_VALUES = 2**20
 TILE_STEP = 12  # which every scale divides
@@ -70,7 +71,7 @@ class View:
     def read_reduced(self, box: Box, scale: int, blur: float = 0) -> tuple[Tensor, Tensor]:
         """What a coarser sensor records in its own pixels `box`. They are valid where all beneath them are."""
         sensor = _sensor(scale, blur)
-        src_window = box.grown(reduction_halo(scale, blur)) & self.box.filled(scale)
+        src_window = box.grown(reduction_halo(scale)) & self.box.filled(scale)
         values, valid = self.read(src_window.enlarged(scale))
         background = values.sum((1, 2), keepdim=True) / valid.sum((1, 2), keepdim=True).clamp(min=1)
         coarse = sensor.reduce(fill_gaps(values - background, valid, 0)[None])[0] + background
@@ -91,10 +92,10 @@ class View:
         return low.nan_to_num(posinf=0), (high - low).clamp(min=0)
 
 
-def reduction_halo(scale: int, blur: float) -> int:
+def reduction_halo(scale: int) -> int:
     """In reduced pixels."""
-    return _sensor(scale, blur).reach + FILL_REACH // scale
+    return KERNEL_RADIUS + FILL_RADIUS // scale
 
 
 def _sensor(scale: int, blur: float) -> Sensor:
-    return Sensor(scale, *torch.tensor([[[blur]], [[0]]], dtype=torch.float64))
+    return Sensor(scale, *torch.tensor([blur, 0, 0, 0], dtype=torch.float64).view(4, 1, 1))

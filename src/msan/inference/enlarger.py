@@ -10,7 +10,7 @@ import torch
 
 from msan.calibration import BandCalibration, TileCalibration, as_tensors
 from msan.errors import MsanError
-from msan.inference.tile import Margins, enlarge_tile, tile_halo
+from msan.inference.tile import Margins, bicubic_tile, enlarge_tile, tile_halo
 from msan.model import Model
 from msan.raster import Box, Pixels
 
@@ -29,7 +29,9 @@ class Enlarger:
     model: Model
     bands: Sequence[BandCalibration]
     factor: int
+    outputs: slice  # the bands that are wanted. The others only inform them
     with_uncertainty: bool = False
+    is_baseline: bool = False
 
     @property
     def network_scale(self) -> int:
@@ -38,7 +40,7 @@ class Enlarger:
 
     @cached_property
     def halo(self) -> int:
-        return tile_halo(self.model, self._calibration, self.factor, self.with_uncertainty)
+        return tile_halo(self.model, self.network_scale, self.factor, self.with_uncertainty)
 
     @cached_property
     def _calibration(self) -> TileCalibration:
@@ -46,7 +48,7 @@ class Enlarger:
 
     def __call__(self, pixels: Pixels, src_window: Box, dst_window: Box) -> Enlarged:
         """`pixels` cover `src_window`, which holds `dst_window` and its halo. That one counts enlarged pixels."""
-        valid = nearest(pixels.valid, src_window, dst_window, self.factor)
+        valid = nearest(pixels.valid[self.outputs], src_window, dst_window, self.factor)
         if valid.any():
             core = dst_window.reduced(self.factor)
             index = dst_window.within(core.enlarged(self.factor))
@@ -64,11 +66,14 @@ class Enlarger:
     def _enlarge(self, pixels: Pixels, src_window: Box, core: Box) -> list[np.ndarray]:
         """The values for `core`, and then their uncertainty if asked for. In halves if the GPU cannot hold it."""
         seen = core.grown(self.halo) & src_window
-        values, valid = as_tensors(pixels.cut(seen.within(src_window)))
+        values, known = as_tensors(pixels.cut(seen.within(src_window)))
+        valid = None if known.all() else known
         margins = Margins(*(abs(inner - outer) for inner, outer in zip(core, seen, strict=True)))
+        if self.is_baseline:
+            return [bicubic_tile(values, valid, self._calibration, self.factor, margins)[0, self.outputs].numpy()]
         try:
             estimate = enlarge_tile(
-                self.model, values, valid, self._calibration, self.factor, margins, self.with_uncertainty
+                self.model, values, valid, self._calibration, self.factor, margins, self.outputs, self.with_uncertainty
             )
             return [planes[0].numpy() for planes in estimate if planes is not None]
         except torch.OutOfMemoryError:

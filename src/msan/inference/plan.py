@@ -49,6 +49,7 @@ class Plan:
     settings: Settings
     scene: Scene
     calibration: Calibration
+    is_baseline: bool = False  # plain bicubic, without the model or the limits
 
     def tasks(self, box: Box, bands: Collection[int] | None = None, with_mask: bool = False) -> Iterator[Task]:
         """For a box of the output. Reading happens here, so the tasks touch no file and can run on any thread."""
@@ -68,9 +69,7 @@ class Plan:
             return source.cut([layer.positions.index(position) for position in positions])
 
         def enlarge(group: BandGroup, enlarger: Enlarger) -> Result:
-            pixels, uncertainty = enlarger(pixels_of(group.inputs), src_window, dst_window)
-            planes = group.output_planes
-            return Result(tile, group.outputs, pixels.cut(planes), None if uncertainty is None else uncertainty[planes])
+            return Result(tile, group.outputs, *enlarger(pixels_of(group.inputs), src_window, dst_window))
 
         def repeat(positions: list[int]) -> Result:
             pixels = Pixels(*(nearest(array, src_window, dst_window, factor) for array in pixels_of(positions)))
@@ -108,7 +107,10 @@ class Plan:
             factor = self.scale * layer.placement.ratio
             for group in band_groups(layer.imagery, model.bands):
                 bands = [self.calibration[position] for position in group.inputs]
-                passes.append(Pass(layer, group, Enlarger(model, bands, factor, self.settings.with_uncertainty)))
+                enlarger = Enlarger(
+                    model, bands, factor, group.output_planes, self.settings.with_uncertainty, self.is_baseline
+                )
+                passes.append(Pass(layer, group, enlarger))
         return passes
 
     @property
@@ -144,12 +146,10 @@ class Plan:
 
     @property
     def decisions(self) -> list[str]:
-        return [*self.scene.notes, *findings(self.scene.bands, self.calibration, self.undone_blurs.values())]
+        return [*self.scene.notes, *findings(self.scene.bands, self.calibration, self.undone_blurs)]
 
     def placed(self) -> "Plan":
         return replace(self, settings=self.settings.placed())
 
     def bicubic(self) -> "Plan":
-        """The same, without the model."""
-        plain = {position: band.model_copy(update={"strength": 0}) for position, band in self.calibration.items()}
-        return replace(self, calibration=plain)
+        return replace(self, is_baseline=True)

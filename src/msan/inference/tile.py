@@ -8,15 +8,13 @@ import math
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from msan.calibration import TileCalibration, normalise
 from msan.model import Estimate, Model
-from msan.sensor import bicubic
-from msan.sensor.filters import FILL_REACH
-
-BICUBIC_RADIUS = 2
+from msan.model.networks import ALL_BANDS
+from msan.sensor import bicubic, limits
+from msan.sensor.filters import BICUBIC_RADIUS, FILL_RADIUS, by_rows, spread
 
 
 class Margins(NamedTuple):
@@ -46,6 +44,7 @@ def enlarge_tile(
     calibration: TileCalibration,
     factor: int,
     margins: Margins = NO_MARGINS,
+    outputs: slice = ALL_BANDS,
     with_uncertainty: bool = False,
 ) -> Estimate:
     """Enlarge (image, band, row, column) values `factor` times, from the data's units to the data's units.
@@ -54,59 +53,76 @@ def enlarge_tile(
     of the margins that it was the last to need, and the result has none. Without `valid` there are no gaps.
     """
     scale = calibration.sensor.scale
-    network_halo, bicubic_halo = _network_halo(model, calibration, with_uncertainty), _bicubic_halo(scale, factor)
+    network_halo, bicubic_halo = _network_halo(model, with_uncertainty), _bicubic_halo(scale, factor)
+    halo = network_halo + bicubic_halo
 
     image = normalise(values, valid, calibration.low, calibration.span)
-    image = _to_device(margins.trim(image, network_halo + bicubic_halo), model.device)
-    estimate = _predict(model, image, calibration, with_uncertainty)
+    image, spikes = limits.without_spikes(image, calibration.contrast[..., None, None].to(image.device))
+    estimate = _predict(
+        model, _to_device(margins.trim(image, halo), model.device), calibration, outputs, with_uncertainty
+    )
 
     def on_output_grid(planes: Tensor) -> Tensor:
-        planes = _to_cpu(margins.at_most(network_halo + bicubic_halo).trim(planes, bicubic_halo, scale))
+        planes = _to_cpu(margins.at_most(halo).trim(planes, bicubic_halo, scale))
         if factor == scale:
             return planes
         return margins.at_most(bicubic_halo).trim(bicubic(planes, factor // scale), 0, factor)
 
-    low, span = (level[..., None, None].to(values.dtype) for level in (calibration.low, calibration.span))
+    low, span = _levels(calibration, values, outputs)
     fine = torch.addcmul(low, on_output_grid(estimate.fine), span)
-    fine = _at_least(fine, margins.trim(_floor(values, valid, calibration)), factor)
+    lower, upper = (margins.trim(x) for x in _bounds(values, valid, image, spikes, calibration, outputs))
+    fine = by_rows(fine, factor).clamp_(spread(lower, factor), spread(upper, factor)).flatten(2, 3)
     return Estimate(fine, None if estimate.error is None else (on_output_grid(estimate.error).abs() * span).float())
 
 
-def tile_halo(model: Model, calibration: TileCalibration, factor: int, with_uncertainty: bool = False) -> int:
-    """The margin with which a tile's result is that of the whole raster."""
-    network_halo = _network_halo(model, calibration, with_uncertainty)
-    return FILL_REACH + network_halo + _bicubic_halo(calibration.sensor.scale, factor)
+def bicubic_tile(
+    values: Tensor, valid: Tensor | None, calibration: TileCalibration, factor: int, margins: Margins
+) -> Tensor:
+    """What results are compared with."""
+    low, span = _levels(calibration, values, ALL_BANDS)
+    image = margins.trim(normalise(values, valid, calibration.low, calibration.span), BICUBIC_RADIUS)
+    return torch.addcmul(low, margins.at_most(BICUBIC_RADIUS).trim(bicubic(image, factor), 0, factor), span)
 
 
-def _network_halo(model: Model, calibration: TileCalibration, with_uncertainty: bool) -> int:
-    return model.halo(calibration.sensor) + with_uncertainty  # which reads the slope of the result
+def tile_halo(model: Model, scale: int, factor: int, with_uncertainty: bool = False) -> int:
+    """The margin with which a tile's result is that of the whole raster, when the network enlarges by `scale`."""
+    return FILL_RADIUS + limits.SPIKE_RADIUS + _network_halo(model, with_uncertainty) + _bicubic_halo(scale, factor)
+
+
+def _network_halo(model: Model, with_uncertainty: bool) -> int:
+    return max(model.halo, limits.SIGNIFICANCE_RADIUS + BICUBIC_RADIUS) + with_uncertainty  # which reads the slope
 
 
 def _bicubic_halo(scale: int, factor: int) -> int:
     return 0 if scale == factor else math.ceil(BICUBIC_RADIUS / scale)
 
 
-def _predict(model: Model, image: Tensor, calibration: TileCalibration, with_uncertainty: bool) -> Estimate:
-    """The network with its consistency step, blended with bicubic by each band's strength."""
-    sensor, contrast, strength = calibration.sensor, calibration.contrast, calibration.strength
+def _levels(calibration: TileCalibration, values: Tensor, bands: slice) -> tuple[Tensor, ...]:
+    return tuple(level[:, bands, None, None].to(values.dtype) for level in (calibration.low, calibration.span))
+
+
+def _predict(
+    model: Model, image: Tensor, calibration: TileCalibration, outputs: slice, with_uncertainty: bool
+) -> Estimate:
+    """The model, fading to bicubic by each band's strength and wherever the detail is only noise or ringing."""
+    sensor, contrast = calibration.sensor, calibration.contrast
     if calibration.is_bicubic and not with_uncertainty:
-        return Estimate(bicubic(image, sensor.scale))
-    if strength is None:
-        return model(image, sensor, contrast, with_uncertainty)
-    return model.blended(image, sensor, contrast, strength, with_uncertainty)
+        return Estimate(bicubic(image[:, outputs], sensor.scale))
+    noise = (sensor.noise * contrast)[..., None, None]
+    strength = calibration.strength[..., None, None] * limits.significance(image, noise)
+    return model(image, sensor, contrast, with_uncertainty, strength, outputs)
 
 
-def _floor(values: Tensor, valid: Tensor | None, calibration: TileCalibration) -> Tensor:
-    """Zero for a band without negative values. Any that its sample missed lift that limit around them."""
-    negative = values < 0 if valid is None else (values < 0) & valid
-    beside_negative = F.max_pool2d(negative.float(), 2 * BICUBIC_RADIUS + 1, 1, BICUBIC_RADIUS) > 0
-    unlimited = (calibration.negative[..., None, None] | beside_negative) & ~calibration.clipped[..., None, None]
-    return torch.where(unlimited, -torch.inf, 0).to(values.dtype)
-
-
-def _at_least(fine: Tensor, coarse_floor: Tensor, factor: int) -> Tensor:
-    rows = coarse_floor[..., None].expand(*coarse_floor.shape, factor).flatten(-2)
-    return torch.maximum(fine.unflatten(2, (-1, factor)), rows[:, :, :, None]).flatten(2, 3)
+def _bounds(
+    values: Tensor, valid: Tensor | None, image: Tensor, spikes: Tensor, calibration: TileCalibration, bands: slice
+) -> tuple[Tensor, ...]:
+    """In the data's own units, so that rounding cannot take a result past them. A spike stays as it is."""
+    low, span = _levels(calibration, values, bands)
+    dark, floor = (level[:, bands, None, None].to(values.dtype) for level in (calibration.dark, calibration.floor))
+    values, spikes, valid = values[:, bands], spikes[:, bands], None if valid is None else valid[:, bands]
+    calm = torch.addcmul(low, image[:, bands], span).where(spikes if valid is None else spikes | ~valid, values)
+    spikes = spikes if valid is None else spikes & valid
+    return tuple(values.where(spikes, bound).maximum(floor) for bound in limits.bounds(calm, valid, dark))
 
 
 def _to_device(image: Tensor, device: torch.device) -> Tensor:

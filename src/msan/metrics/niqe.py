@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor
 
-from msan.sensor import Sensor, smooth
+from msan.sensor import bicubic_reduction, smooth
 
 BLOCK = 96
 
@@ -21,11 +21,8 @@ def niqe_features(gray: Tensor, valid: Tensor) -> Tensor:
     rows, columns = (side // BLOCK * BLOCK for side in gray.shape)
     if not (rows and columns):
         return torch.empty(0, 36, dtype=torch.float64)
-    image, sensor = (
-        gray[None, None, :rows, :columns].double(),
-        Sensor(2, *torch.zeros(2, 1, 1, dtype=torch.float64)),
-    )
-    features = torch.cat([_at_one_scale(image, BLOCK), _at_one_scale(sensor.reduce(image), BLOCK // 2)], 1)
+    image = gray[None, None, :rows, :columns].double()
+    features = torch.cat([_at_one_scale(image, BLOCK), _at_one_scale(bicubic_reduction(image, 2), BLOCK // 2)], 1)
     return features[_blocks(valid[:rows, :columns], BLOCK).flatten(1).all(1) & features.isfinite().all(1)]
 
 

@@ -1,6 +1,6 @@
 """The networks, their file format and the bundled weights."""
 
-from msan.model.card import GROUP, Card, Look
+from msan.model.card import BANDS, Card, Look
 from msan.model.device import Precision, choose_device
 from msan.model.file import bundled_estimator, is_model_file, load_model, ready_model, save_model
 from msan.model.generator import SIZES
@@ -8,7 +8,7 @@ from msan.model.groups import BandGroup, band_groups
 from msan.model.networks import Consistent, Estimate, Model, Published, build
 
 __all__ = [
-    "GROUP",
+    "BANDS",
     "SIZES",
     "BandGroup",
     "Card",

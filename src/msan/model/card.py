@@ -1,6 +1,5 @@
 """What a model file says about itself."""
 
-from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -8,11 +7,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from msan.errors import MsanError
 from msan.model.generator import Size
 
-FORMAT = 1
-GROUP = 3  # bands that pass through a network together
+FORMAT = 2
 
 Look = Literal["faithful", "sharp"]
 Network = Literal["consistent", "published"]
+BANDS: dict[Network, int] = {"consistent": 4, "published": 3}  # of a new model
 Scales = Annotated[tuple[Literal[2, 3, 4], ...], Field(min_length=1)]
 
 
@@ -23,6 +22,7 @@ class Card(BaseModel):
     network: Network
     size: Size
     scales: Scales
+    bands: int = Field(ge=3, le=4)  # that go through the network in one pass
     look: Look = "faithful"
     provenance: dict[str, Any] = {}
 
@@ -33,9 +33,3 @@ class Card(BaseModel):
             known = ", ".join(map(str, self.scales))
             raise MsanError(f"This model enlarges by {known}, not by {wanted}. Change --scale or the model.")
         return wanted
-
-
-def band_groups(bands: Sequence[int]) -> list[list[int]]:
-    """Neighbouring bands in threes. The last group reaches back to be full, and a lone band repeats."""
-    starts = [max(0, min(start, len(bands) - GROUP)) for start in range(0, len(bands), GROUP)]
-    return [[bands[min(start + n, len(bands) - 1)] for n in range(GROUP)] for start in starts]

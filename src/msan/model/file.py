@@ -13,7 +13,8 @@ from msan.errors import MsanError, validating
 from msan.files import StrPath, staged
 from msan.model.card import FORMAT, Card, Look
 from msan.model.device import Precision, choose_device
-from msan.model.networks import Model, build, digest
+from msan.model.migration import card_from_format_1, weights_from_format_1
+from msan.model.networks import IDENTITY_DIGITS, Model, build, digest
 from msan.sensor.estimator import Estimator
 
 WEIGHTS = Path(__file__).with_name("weights")
@@ -21,7 +22,21 @@ ESTIMATOR = WEIGHTS / "estimator.safetensors"
 
 
 def load_model(path: StrPath | None = None, *, look: Look | None = None) -> Model:
-    """The model in a file, or else the bundled one for a look, as a `torch.nn.Module`."""
+    """Load a model, to inspect it or to pass it to several calls. Loading runs no code from the file.
+
+    Args:
+        path: A file from `train`. By default a bundled model.
+        look: Which bundled model: "faithful", the default, or "sharp".
+
+    Returns:
+        A `torch.nn.Module` whose `card` says what it serves.
+
+    Raises:
+        MsanError: If the file is missing, damaged, foreign, from a newer msan, or has another look.
+
+    Example:
+        >>> msan.load_model(look="sharp").card.scales
+    """
     if look not in (None, "faithful", "sharp"):
         raise MsanError(f"--look is faithful or sharp, not {look!r}.")
     model = _read(Path(path or WEIGHTS / f"{look or 'faithful'}.safetensors"))
@@ -65,13 +80,18 @@ def _read(path: Path) -> Model:
     try:
         with safe_open(path, "pt") as file:
             header = file.metadata() or {}
-        if json.loads(header["msan"])["format"] > FORMAT:
+        if (described := json.loads(header["msan"]))["format"] > FORMAT:
             raise MsanError(f"{path} was made by a newer msan. Upgrade msan to use it.")
         tensors = load_file(path)
         if digest(tensors) != header["sha256"]:
             raise MsanError(f"{path} is damaged: its weights do not match their checksum. Fetch it again.")
+        if described["format"] == 1:
+            described, tensors = (
+                card_from_format_1(described, header["sha256"][:IDENTITY_DIGITS]),
+                weights_from_format_1(tensors),
+            )
         with validating(damaged):
-            card = Card.model_validate_json(header["msan"])
+            card = Card.model_validate(described)
         modules, blocks, width = card.size
         if modules * blocks * width**2 > sum(tensor.numel() for tensor in tensors.values()):
             raise ValueError("the card asks for more memory than its weights could fill")

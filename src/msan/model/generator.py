@@ -1,6 +1,6 @@
 """The paper's generator: enhanced feature extraction modules (EFEMs), then a pixel shuffle."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -98,8 +98,15 @@ class Generator(nn.Module):
             outputs.append(checkpoint(efem, *outputs, use_reentrant=False) if recompute else efem(*outputs))
         return self.fuse(outputs[-1]).to(first.dtype).add_(first)
 
-    def image(self, features: Tensor, scale: int) -> Tensor:
-        return shuffle(self.tails[str(scale)](features), scale)
+    def image(self, features: Tensor, scale: int, bands: slice) -> Tensor:
+        tail = cast(nn.Conv2d, self.tails[str(scale)])
+        weight, bias = (x if x is None else of_bands(x, scale, bands) for x in (tail.weight, tail.bias))
+        return shuffle(F.conv2d(features, cast(Tensor, weight), bias, padding=1), scale)
+
+
+def of_bands(parameter: Tensor, scale: int, bands: slice) -> Tensor:
+    """The part of a parameter that makes some bands, in the convolution before a pixel shuffle."""
+    return parameter.unflatten(0, (-1, scale**2))[bands].flatten(0, 1)
 
 
 def shuffle(planes: Tensor, scale: int) -> Tensor:

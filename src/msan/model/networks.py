@@ -1,6 +1,6 @@
 """The two ways to use the generator: as the paper does, and behind the consistency step.
 
-Both take groups of three bands with gaps filled, scaled so that the usual range is 0 to 1.
+Both take a group of bands with gaps filled, scaled so that the usual range is 0 to 1.
 """
 
 import hashlib
@@ -11,9 +11,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from msan.model.card import GROUP, Card
-from msan.model.generator import Generator, conv, shuffle
+from msan.model.card import Card
+from msan.model.generator import Generator
+from msan.model.uncertainty import UncertaintyHead
 from msan.sensor import Sensor, bicubic, smooth
+from msan.sensor.filters import BICUBIC_RADIUS, by_rows, dilate, spread
+from msan.sensor.operator import CONSISTENCY_RADIUS, EQUALISER_RADIUS
+
+# The generator sees no band's detail as more than this many times the weakest band's, both counted in contrasts.
+# So a fire or a stand-in value in one band cannot swamp the others.
+MAX_IMBALANCE = 6
+IDENTITY_DIGITS = 16
+ALL_BANDS = slice(None)
 
 
 class Estimate(NamedTuple):
@@ -22,42 +31,37 @@ class Estimate(NamedTuple):
 
 
 class Model(nn.Module):
-    """Enlarges (image, band, row, column) tensors. Each output pixel depends on `halo` input pixels a side.
+    """Enlarges (image, band, row, column) tensors. Callers ask a model what it can do, and never which class it is."""
 
-    Callers ask a model what it can do, and never which class it is.
-    """
-
-    bands: int = GROUP  # how many go through in one pass
+    halo: int  # input pixels a side that each output pixel depends on
     has_uncertainty: bool  # whether it can give each pixel's expected error
-    uses_sensor: bool  # whether blur and noise shape its result, so that they are worth measuring
+    uses_sensor: bool  # whether the sensor shapes its result, so that it is worth measuring
     generator: Generator
 
     def __init__(self, card: Card) -> None:
         super().__init__()
         self.card = card
+        self.bands = card.bands  # how many go through in one pass
         self.precision = torch.float32  # of the generator alone
 
-    def halo(self, sensor: Sensor) -> int:
-        raise NotImplementedError
-
-    def forward(self, coarse: Tensor, sensor: Sensor, contrast: Tensor, with_error: bool = False) -> Estimate:
+    def forward(
+        self,
+        coarse: Tensor,
+        sensor: Sensor,
+        contrast: Tensor,
+        with_error: bool = False,
+        strength: Tensor | None = None,
+        outputs: slice = ALL_BANDS,
+    ) -> Estimate:
+        """The `outputs` among the bands. They run from bicubic where `strength`, shaped like `coarse`, is 0."""
         raise NotImplementedError
 
     def centre_on(self, images: Iterable[Tensor]) -> None:
-        """Before training from scratch, a network that subtracts a mean takes it from these images."""
-
-    def blended(
-        self, coarse: Tensor, sensor: Sensor, contrast: Tensor, strength: Tensor, with_error: bool = False
-    ) -> Estimate:
-        """Each band's result from bicubic, at a strength of 0, to the model's own at 1."""
-        strength = strength[..., None, None]
-        # A band that could not be measured must not disturb the others.
-        fine, error = self(coarse * (strength > 0), sensor, contrast, with_error)
-        return Estimate(bicubic(coarse, sensor.scale).lerp(fine, strength), error)
+        """Before training from nothing: take from (band, row, column) images whatever statistics it needs."""
 
     @property
     def identity(self) -> str:
-        return digest(self.state_dict())[:16]
+        return digest(self.state_dict())[:IDENTITY_DIGITS]
 
     @property
     def device(self) -> torch.device:
@@ -72,83 +76,100 @@ class Model(nn.Module):
 
 
 class Consistent(Model):
-    """A residual over bicubic, then the consistency step.
+    """Detail from the generator, on a bicubic base that the consistency step settles.
 
     The generator sees only local differences and has no biases. So offsetting or scaling a
     neighbourhood does just that to its result, in dark water as on bright cloud.
     """
 
-    has_uncertainty = True
-    uses_sensor = True
+    has_uncertainty = uses_sensor = True
 
     def __init__(self, card: Card) -> None:
         super().__init__(card)
-        width = card.size.width
-        self.generator = Generator(card.size, 3 * GROUP, GROUP, card.scales, bias=False)
+        width, bands = card.size.width, card.bands
+        self.generator = Generator(card.size, 3 * bands, bands, card.scales, bias=False)
         last = nn.Linear(width, 2 * width)
-        self.gains = nn.Sequential(nn.Linear(2 * GROUP + 1, width), nn.SiLU(), last)
-        self.doubt = conv(width, 16, 3, bias=False)
-        self.doubt_weights = nn.ParameterDict(
-            {str(s): torch.full((GROUP * s * s, 16 + GROUP, 1, 1), -2.0) for s in card.scales}
-        )
-        self.slope_weights = nn.ParameterDict({str(s): torch.tensor(-1.0) for s in card.scales})
+        self.gains = nn.Sequential(nn.Linear(3 * bands + 1, width), nn.SiLU(), last)
+        self.uncertainty = UncertaintyHead(width, bands, card.scales)
         for parameter in (*last.parameters(), *self.generator.tails.parameters()):
             nn.init.zeros_(parameter)
+        before, after = EQUALISER_RADIUS + 2, BICUBIC_RADIUS + CONSISTENCY_RADIUS + BICUBIC_RADIUS
+        self.halo = before + self.generator.halo + after
 
-    def halo(self, sensor: Sensor) -> int:
-        return 1 + self.generator.halo + sensor.halo
-
-    def forward(self, coarse: Tensor, sensor: Sensor, contrast: Tensor, with_error: bool = False) -> Estimate:
-        unit = contrast[..., None, None]
-        blur, noise = (value.expand(coarse.shape[:2]) for value in (sensor.blur, sensor.noise))
+    def forward(
+        self,
+        coarse: Tensor,
+        sensor: Sensor,
+        contrast: Tensor,
+        with_error: bool = False,
+        strength: Tensor | None = None,
+        outputs: slice = ALL_BANDS,
+    ) -> Estimate:
+        unit, scale = contrast[..., None, None], sensor.scale
         equalised = sensor.equalise(coarse)
-        detail = (equalised - smooth(equalised, 3, 1.0)) / unit
-        noise_planes = noise[..., None, None].expand_as(coarse)
-        inputs = torch.cat([2 * detail, 2 * (equalised - coarse) / unit, 4 * noise_planes], 1)
-        conditions = torch.cat([2 * blur, 2 * noise.sqrt(), torch.full_like(blur[:, :1], sensor.scale - 3)], 1)
-        early, late = (1 + self.gains(conditions)).view(len(coarse), 2, -1, 1, 1).to(self.precision).unbind(1)
+        noise = sensor.noise[..., None, None].expand_as(coarse)
+        differences = torch.stack([equalised - smooth(equalised, 3, 1.0), equalised - coarse]) / unit
+        if strength is not None:  # a band that gets plain bicubic must not disturb the others
+            differences = differences * (strength > 0)
+        ceiling = MAX_IMBALANCE * (1 + dilate(differences[0].abs()).amin(1, keepdim=True))
+        inputs = torch.cat([*(2 * differences.clamp(-ceiling, ceiling)), 4 * noise], 1)
 
+        early, late = self._gains(sensor, coarse.shape[:2])
         with self._autocast():
             first = self.generator.head(inputs.contiguous(memory_format=torch.channels_last))
             features = self.generator.features(first.mul_(early)).mul_(late)
-            fine = self.generator.image(features, sensor.scale)
-        fine = bicubic(coarse, sensor.scale).addcmul_(fine, unit)
-        fine = sensor.make_consistent(fine, coarse)
-        if not with_error:
-            return Estimate(fine)
+            detail = self.generator.image(features, scale, outputs)
 
-        # Detached, so that learning to judge the result cannot spoil it.
-        evidence = torch.cat([self.doubt(features.detach().float()).abs(), noise_planes], 1)
-        error = F.conv2d(evidence, self.doubt_weights[str(sensor.scale)].exp())
-        slope = self.slope_weights[str(sensor.scale)].exp() * _slope(fine.detach())
-        return Estimate(fine, slope.addcmul(shuffle(error, sensor.scale), unit))
+        coarse, unit = coarse[:, outputs], unit[:, outputs]
+        base = sensor.of_bands(outputs).consistent_base(detail, equalised[:, outputs] / unit) * unit
+        weight = unit.expand_as(coarse)
+        if strength is not None:
+            base, weight = coarse.lerp(base, strength[:, outputs]), weight * strength[:, outputs]
+        fine = by_rows(bicubic(base, scale), scale).addcmul_(by_rows(detail, scale), spread(weight, scale))
+        fine = fine.flatten(2, 3)
+        return Estimate(fine, self.uncertainty(features, fine, noise, unit, scale, outputs) if with_error else None)
+
+    def _gains(self, sensor: Sensor, shape: torch.Size) -> tuple[Tensor, ...]:
+        """For the first features and for the last: how the generator adapts to the sensor and the scale."""
+        settings = [2 * setting.expand(shape) for setting in (sensor.blur, sensor.aliasing, sensor.noise.sqrt())]
+        conditions = torch.cat([*settings, torch.full_like(settings[0][:, :1], sensor.scale - 3)], 1)
+        return (1 + self.gains(conditions)).view(shape[0], 2, -1, 1, 1).to(self.precision).unbind(1)
 
 
 class Published(Model):
-    """MSAN as published: the generator alone, on mean-subtracted input. It ignores blur and noise."""
+    """MSAN as published: the generator alone, on mean-subtracted input. It ignores the sensor."""
 
-    has_uncertainty = False
-    uses_sensor = False
+    has_uncertainty = uses_sensor = False
     mean: Tensor
 
     def __init__(self, card: Card) -> None:
         super().__init__(card)
-        self.generator = Generator(card.size, GROUP, GROUP, card.scales, bias=True)
-        self.register_buffer("mean", torch.full((GROUP, 1, 1), 0.5))
+        self.generator = Generator(card.size, card.bands, card.bands, card.scales, bias=True)
+        self.register_buffer("mean", torch.full((card.bands, 1, 1), 0.5))
+        self.halo = self.generator.halo
         self._start_as_bicubic()
 
-    def halo(self, sensor: Sensor) -> int:
-        return self.generator.halo
-
-    def centre_on(self, images: Iterable[Tensor]) -> None:
-        self.mean[:, 0, 0] = torch.stack([image.mean((1, 2)) for image in images]).mean(0)
-
-    def forward(self, coarse: Tensor, sensor: Sensor, contrast: Tensor, with_error: bool = False) -> Estimate:
+    def forward(
+        self,
+        coarse: Tensor,
+        sensor: Sensor,
+        contrast: Tensor,
+        with_error: bool = False,
+        strength: Tensor | None = None,
+        outputs: slice = ALL_BANDS,
+    ) -> Estimate:
         # The image itself passes through the head and the tail, so they stay in float32.
         first = self.generator.head((coarse - self.mean).contiguous(memory_format=torch.channels_last))
         with self._autocast():
             features = self.generator.features(first)
-        return Estimate(self.generator.image(features, sensor.scale) + self.mean)
+        fine, scale = self.generator.image(features, sensor.scale, outputs) + self.mean[outputs], sensor.scale
+        if strength is None:
+            return Estimate(fine)
+        plain = by_rows(bicubic(coarse[:, outputs], scale), scale)
+        return Estimate(plain.lerp(by_rows(fine, scale), spread(strength[:, outputs], scale)).flatten(2, 3))
+
+    def centre_on(self, images: Iterable[Tensor]) -> None:
+        self.mean[:, 0, 0] = torch.stack([image.mean((1, 2)) for image in images]).mean(0)
 
     @torch.no_grad()
     def _start_as_bicubic(self) -> None:
@@ -158,25 +179,18 @@ class Published(Model):
             parameter.zero_()
         shifts = [(1, 1), (0, 0), (0, 2), (2, 0), (2, 2)]
         for parameter in generator.head.parameters():
-            parameter[: GROUP * len(shifts)] = 0
+            parameter[: self.bands * len(shifts)] = 0
         for scale in self.card.scales:
             # Bicubic's answer to each of 25 impulses gives the taps of each output phase.
             centre = slice(4 * scale, 5 * scale)
             impulses = F.pad(torch.eye(25).view(25, 1, 5, 5), (2, 2, 2, 2))
             taps = bicubic(impulses, scale)[..., centre, centre].reshape(5, 5, -1).permute(2, 0, 1).clone()
-            tail = generator.get_parameter(f"tails.{scale}.weight").unflatten(0, (GROUP, -1))
+            tail = generator.get_parameter(f"tails.{scale}.weight").unflatten(0, (self.bands, -1))
             for n, (row, column) in enumerate(shifts):
-                for band in range(GROUP):
-                    generator.head.weight[n * GROUP + band, band, row, column] = 1
-                    tail[band, :, n * GROUP + band] = taps[:, row : row + 3, column : column + 3]
+                for band in range(self.bands):
+                    generator.head.weight[n * self.bands + band, band, row, column] = 1
+                    tail[band, :, n * self.bands + band] = taps[:, row : row + 3, column : column + 3]
                 taps[:, row : row + 3, column : column + 3] = 0
-
-
-def _slope(image: Tensor) -> Tensor:
-    padded = F.pad(image, (1, 1, 1, 1), "replicate")
-    return (
-        torch.hypot(padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1], padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]) / 2
-    )
 
 
 def digest(tensors: dict[str, Tensor]) -> str:

@@ -56,6 +56,7 @@ class Scene:
     tags: Tags = field(default_factory=dict)
     notes: Sequence[str] = ()  # what was decided while opening it
     mosaic: "Scene | None" = None  # that it is a tile of
+    instrument: str | None = None  # that recorded it, if its product says
 
     @classmethod
     def of(cls, reader: Reader, name: str, notes: Sequence[str] = ()) -> "Scene":

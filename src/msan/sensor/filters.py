@@ -3,6 +3,11 @@
 Taps lie on the fine grid, centred on a coarse pixel, with one set for all bands or one for each.
 """
 
+import math
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,7 +16,10 @@ from torch import Tensor
 # several times faster than a one-channel convolution, forwards and backwards.
 BLOCK = 16
 
-FILL_REACH = 12
+FILL_RADIUS = 12
+BICUBIC_RADIUS = 2
+
+FREQUENCIES = torch.linspace(0, 0.5, 17)  # cycles per coarse pixel, at which filters are designed
 
 
 def offsets(scale: int, reach: int) -> Tensor:
@@ -51,8 +59,41 @@ def enlarge(coarse: Tensor, taps: Tensor, scale: int) -> Tensor:
     return _multiply_rows(matrix, _multiply_columns(matrix, coarse, BLOCK), BLOCK)
 
 
+def cubic_taps(scale: int) -> Tensor:
+    return cubic(offsets(scale, BICUBIC_RADIUS))
+
+
 def bicubic(coarse: Tensor, scale: int) -> Tensor:
-    return enlarge(coarse, cubic(offsets(scale, 2)).to(coarse), scale)
+    return enlarge(coarse, cubic_taps(scale).to(coarse), scale)
+
+
+def bicubic_reduction(fine: Tensor, scale: int) -> Tensor:
+    return reduce(fine, cubic_taps(scale).to(fine) / scale, scale)
+
+
+def by_rows(fine: Tensor, scale: int) -> Tensor:
+    """(image, band, coarse row, row within that, column): a view that broadcasts with `spread`."""
+    return fine.unflatten(2, (-1, scale))
+
+
+def spread(coarse: Tensor, scale: int) -> Tensor:
+    """Each value for all its fine pixels, in the shape of `by_rows`. Only columns are copied, which is the quickest."""
+    return torch.stack([coarse] * scale, -1).flatten(-2)[:, :, :, None]
+
+
+def kernel_with(spectrum: Tensor, radius: int) -> Tensor:
+    """The symmetric square kernel nearest a spectrum over `FREQUENCIES` on both axes. It leaves brightness alone."""
+    fit = torch.tensor(_spectrum_to_taps(radius)).to(spectrum)
+    kernel = fit @ spectrum @ fit.T
+    return kernel / kernel.sum((-2, -1), keepdim=True)
+
+
+@cache
+def _spectrum_to_taps(radius: int) -> np.ndarray:
+    """Least squares, weighted as ground is: most of it lies at low frequencies, and smooth ground all of it."""
+    frequencies, lags = np.linspace(0, 0.5, len(FREQUENCIES)), np.arange(-radius, radius + 1)
+    weights = 1 / (frequencies + 1e-4)
+    return np.linalg.pinv(weights[:, None] * np.cos(2 * math.pi * frequencies[:, None] * lags)) * weights
 
 
 def convolve(image: Tensor, kernels: Tensor) -> Tensor:
@@ -72,16 +113,35 @@ def smooth(image: Tensor, size: int, sigma: float) -> Tensor:
     return reduce(image, gaussian(offsets(1, size // 2).to(image), sigma), 1)
 
 
+def dilate(image: Tensor, radius: int = 1) -> Tensor:
+    """The greatest value within `radius` pixels a side. On a CPU, max pooling takes several times as long."""
+    return _running(torch.maximum, image, radius)
+
+
+def erode(image: Tensor, radius: int = 1) -> Tensor:
+    """The least value within `radius` pixels a side."""
+    return _running(torch.minimum, image, radius)
+
+
 def fill_gaps(image: Tensor, valid: Tensor, background: float = 0.5) -> Tensor:
-    """Grow valid pixels `FILL_REACH` pixels into the gaps, so that filters meet no false edge there."""
+    """Grow valid pixels `FILL_RADIUS` pixels into the gaps, so that filters meet no false edge there."""
     if valid.all():
         return image
     image, known = image.where(valid, 0), valid.to(image.dtype)
-    for _ in range(FILL_REACH):
+    for _ in range(FILL_RADIUS):
         neighbours = _sum_3x3(known)
         image = image + (1 - known) * _sum_3x3(image) / neighbours.clamp(min=1)
         known = neighbours.clamp(max=1)
     return image + (1 - known) * background
+
+
+def _running(extreme: Callable[[Tensor, Tensor], Tensor], image: Tensor, radius: int) -> Tensor:
+    image, covered = F.pad(image, (radius,) * 4, "replicate"), 1
+    while step := min(covered, 2 * radius + 1 - covered):  # the window doubles each time
+        image = extreme(image[..., :-step, :], image[..., step:, :])
+        image = extreme(image[..., :-step], image[..., step:])
+        covered += step
+    return image
 
 
 def _sum_3x3(image: Tensor) -> Tensor:

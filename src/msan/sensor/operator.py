@@ -1,110 +1,150 @@
-"""The sensor model `y = A x + noise`, and the consistency step built on its pseudo-inverse."""
+"""The sensor model `y = A x + noise`, and what can be undone of it."""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from msan.sensor import filters
 
 SCALES = (2, 3, 4)
 
-EQUALISER_REACH = 3
-FREQUENCIES = (torch.arange(32) + 0.5) / 64  # cycles per coarse pixel, up to Nyquist
+AVERAGING, POINT_SAMPLING = 0.5, 1.0  # on the scale of `aliasing`
+
+MIDDLE_FREQUENCY = 0.3  # cycles per coarse pixel: about where restoring gains the most, and can lose the most
+
+KERNEL_RADIUS = 5  # coarse pixels: the detector's two, two for a blur of up to 1, and the processor's one
+EQUALISER_RADIUS = 4
+CONSISTENCY_RADIUS = 3
+
+# The equaliser raises nothing further than this, since it would raise the errors of a calibration too.
+MAX_GAIN = 3.0
+# Ground has a power spectrum near 1 / f². Along one axis that is 1 / (f² + this²), for a typical frequency across it.
+CROSS_FREQUENCY = 0.25
+NOISE_TO_SIGNAL = 12  # at one cycle a pixel, for that spectrum and noise as strong as the contrast
 
 
 @dataclass(frozen=True)
 class Sensor:
-    """`A`: a Gaussian blur, then an antialiased bicubic reduction by `scale`.
+    """`A`: optics, a detector whose pixels are `scale` fine ones wide, and a ground processor.
 
-    `blur` and `noise` are (image, band) tensors, or broadcast to that. Blur is a sigma in coarse pixels.
-    Below zero it stands for an aliased sensor: the kernel narrows, to a point sample at -1.
-    Noise is a standard deviation in units of the band's contrast (see `contrast_of`).
+    Each setting is an (image, band) tensor, or broadcasts to that. With all at zero, `A` is a bicubic reduction.
     """
 
     scale: int
-    blur: Tensor
-    noise: Tensor
+    blur: Tensor  # of the optics: a Gaussian's sigma, in coarse pixels
+    aliasing: Tensor  # of the detector: from bicubic's antialiasing at 0, through AVERAGING, to POINT_SAMPLING
+    sharpening: Tensor  # of the processor: what it adds to the transfer at Nyquist. Resampling makes it negative
+    noise: Tensor  # a standard deviation, as a share of the band's contrast (see `contrast_of`)
 
     @classmethod
-    def uniform(cls, scale: int, blur: float = 0, noise: float = 0, device: torch.device | None = None) -> "Sensor":
-        """The same sensor for every image and band. By default, plain bicubic reduction."""
-        return cls(scale, torch.tensor([[float(blur)]], device=device), torch.tensor([[float(noise)]], device=device))
+    def uniform(
+        cls,
+        scale: int,
+        blur: float = 0,
+        aliasing: float = 0,
+        sharpening: float = 0,
+        noise: float = 0,
+        device: torch.device | None = None,
+    ) -> "Sensor":
+        """The same sensor for every image and band."""
+        return cls(scale, *torch.tensor([[[float(x)]] for x in (blur, aliasing, sharpening, noise)], device=device))
 
-    @cached_property
-    def reach(self) -> int:
-        """How many coarse pixels a side `A` reads at most."""
-        return int(self._reaches.max())
-
-    @cached_property
-    def _reaches(self) -> Tensor:
-        """Each band's filters are cut to its own reach, so that they do not depend on the company it is in."""
-        return 2 + (2.5 * self.blur[..., None] - 0.6).ceil().clamp(min=0)
-
-    @property
-    def halo(self) -> int:
-        """What `equalise` before a network and `make_consistent` after it add to its halo."""
-        return EQUALISER_REACH + 2 * self.reach + (3 * self.reach - 2)
+    def of_bands(self, bands: slice) -> "Sensor":
+        return Sensor(self.scale, *(x[:, bands] for x in (self.blur, self.aliasing, self.sharpening, self.noise)))
 
     @cached_property
     def taps(self) -> Tensor:
-        where = filters.offsets(self.scale, self.reach).to(self.blur)
-        blur = self.blur[..., None]
-        shifts = where - where[len(where) // 2]
-        taps = filters.gaussian(shifts, blur.clamp(min=1e-3)) @ filters.cubic(where - shifts[:, None])
-        taps = taps * (where.abs() < self._reaches + 0.5)
+        """The kernel along one axis, on the fine grid."""
+        where = filters.offsets(self.scale, KERNEL_RADIUS).to(self.blur)
+        antialiased, averaged = filters.cubic(where) / self.scale, (where.abs() < 0.5) / self.scale
         point = (1 - where.abs() * self.scale).clamp(min=0)
-        return torch.lerp(taps / taps.sum(-1, keepdim=True), point, (-blur).clamp(min=0))
+        detector = antialiased + (self.aliasing[..., None] / AVERAGING).clamp(max=1) * (averaged - antialiased)
+        detector = detector + self._point_share[..., None] * (point - averaged)
+
+        optics = filters.gaussian(where - where[:, None], self.blur[..., None, None].clamp(min=1e-3))
+        taps = (detector[..., None, :] @ optics)[..., 0, :]
+        # Sampled on the fine grid, a narrow Gaussian has less variance than it should.
+        middle = len(where) // 2
+        lacking = (self.blur**2 - optics[..., middle, :] @ (where - where[middle]) ** 2).clamp(min=0)
+        taps = taps + lacking[..., None] * self.scale**2 / 2 * _second_difference(taps, 1)
+
+        taps = taps - self.sharpening[..., None] / 4 * _second_difference(taps, self.scale)
+        return taps / taps.sum(-1, keepdim=True)
 
     def reduce(self, fine: Tensor) -> Tensor:
         """`A x`. The sides of `fine` are multiples of the scale."""
         return filters.reduce(fine, self.taps, self.scale)
 
-    def make_consistent(self, fine: Tensor, coarse: Tensor) -> Tensor:
-        """`x + A'(A A' + r)^-1 (y - A x)`: the image nearest `fine` that explains `coarse`, up to the noise."""
-        mismatch = filters.convolve(coarse - self.reduce(fine), self._inverse)
-        return filters.enlarge(mismatch, self.taps * self.scale, self.scale).add_(fine)
-
-    def equalise(self, coarse: Tensor) -> Tensor:
-        """Roughly what a sensor without blur would have recorded, so a network sees one kind of input."""
-        return filters.convolve(coarse, self._equaliser)
-
     def transfer(self, frequencies: Tensor) -> Tensor:
         """The modulation transfer at each frequency, given in cycles per coarse pixel."""
-        phases = 2 * math.pi * filters.offsets(self.scale, self.reach)[:, None] * frequencies
-        return self.taps @ phases.cos().to(self.taps)
-
-    @cached_property
-    def _power(self) -> Tensor:
-        """The spectrum of `A A'`: the power of all fine frequencies that alias to each coarse one."""
-        along_axis = torch.stack([self.transfer(FREQUENCIES + k) for k in range(self.scale)]).square().sum(0)
-        return along_axis[..., :, None] * along_axis[..., None, :]
+        return _transfer(self.taps, self.scale, frequencies)
 
     @property
-    def _regularised_power(self) -> Tensor:
-        # Trust the kernel less where much blur would amplify its errors, and near a point sample, which may lie
-        # anywhere in its pixel.
-        floor = 1e-4 + 4e-3 * self.blur**2 + 3 * (-0.4 - self.blur).clamp(min=0) ** 2
-        return self._power + (floor + 3 * self.noise**2)[..., None, None]
+    def softness(self) -> Tensor:
+        """All that it does to middling detail, as the variance of a Gaussian on top of a bicubic reduction."""
+        frequency = torch.tensor([MIDDLE_FREQUENCY])
+        plain = Sensor.uniform(self.scale, device=self.blur.device).transfer(frequency)
+        return (plain / self.transfer(frequency))[..., 0].log() / (2 * (math.pi * MIDDLE_FREQUENCY) ** 2)
+
+    def equalise(self, coarse: Tensor) -> Tensor:
+        """Wiener's estimate of what a bicubic reduction would have recorded, so a network sees one kind of input."""
+        return filters.convolve(coarse, self._equaliser)
+
+    def consistent_base(self, detail: Tensor, equalised: Tensor) -> Tensor:
+        """The coarse `b` for which `detail + bicubic(b)` reduces to `equalised`, up to the noise.
+
+        This is the consistency step. With `D` and `U` bicubic reduction and enlargement, `b = (D U)⁻¹ (y - D detail)`.
+        """
+        return filters.convolve(equalised - filters.bicubic_reduction(detail, self.scale), self._inverse)
+
+    @property
+    def _point_share(self) -> Tensor:
+        return ((self.aliasing - AVERAGING) / (POINT_SAMPLING - AVERAGING)).clamp(min=0)
+
+    @property
+    def _aliases(self) -> Tensor:
+        """(alias, frequency): the fine frequencies that sampling folds onto each coarse one, itself first."""
+        unfolded = filters.FREQUENCIES + torch.arange(self.scale)[:, None]
+        return torch.minimum(unfolded, self.scale - unfolded).to(self.blur)
 
     @cached_property
-    def _inverse(self) -> Tensor:
-        return _kernel(1 / self._regularised_power, 3 * self.reach - 2, 3 * self._reaches - 2)
+    def _bicubic_transfer(self) -> Tensor:
+        return _transfer(filters.cubic_taps(self.scale).to(self.blur) / self.scale, self.scale, self._aliases)
 
     @cached_property
     def _equaliser(self) -> Tensor:
-        unblurred = Sensor.uniform(self.scale, device=self.blur.device)._power
-        return _kernel((unblurred * self._power).sqrt() / self._regularised_power, EQUALISER_REACH, EQUALISER_REACH)
+        aliases = self._aliases
+        ground = (aliases[0] ** 2 + CROSS_FREQUENCY**2) / (aliases**2 + CROSS_FREQUENCY**2)
+        transfer = self.transfer(aliases)
+        # A point sample lies on one of the fine pixels nearest the centre. Their mean, the kernel, has less power.
+        off_centre = (self.scale % 2 == 0) * torch.sin(math.pi * aliases / self.scale) ** 2
+        power = transfer**2 + self._point_share[..., None, None] * off_centre
+        shared, own = (_along_both_axes((ground * x).sum(-2)) for x in (transfer * self._bicubic_transfer, power))
+        noise = NOISE_TO_SIGNAL * self.noise[..., None, None] ** 2 * (aliases[0] ** 2 + aliases[0, :, None] ** 2)
+        return filters.kernel_with((shared / (own + noise + 1e-9)).clamp(max=MAX_GAIN), EQUALISER_RADIUS)
+
+    @cached_property
+    def _inverse(self) -> Tensor:
+        # Noise and aliasing make the finest of `y` untrustworthy. There the network has its way.
+        slack = (3 * self.noise**2 + 0.5 * self.aliasing**2)[..., None, None]
+        round_trip = _along_both_axes(self._bicubic_transfer.square().sum(0))
+        return filters.kernel_with((1 + slack) / (round_trip + slack), CONSISTENCY_RADIUS)
 
 
-def _kernel(spectrum: Tensor, radius: int, reach: Tensor | int) -> Tensor:
-    """The symmetric filter with this spectrum, zero beyond `reach` pixels a side, that leaves brightness alone."""
-    lags = torch.arange(-radius, radius + 1).to(spectrum)
-    inside = lags.abs() <= reach
-    waves = torch.cos(2 * math.pi * lags[:, None] * FREQUENCIES.to(spectrum)) * inside[..., None]
-    kernel = waves @ spectrum @ waves.mT / len(FREQUENCIES) ** 2
-    # Scaling would spread the error of the cut over all frequencies. A smooth bump mends only the lowest.
-    bump = filters.gaussian(lags.where(inside, 1e3), reach / 2)
-    return kernel + (1 - kernel.sum((-2, -1), keepdim=True)) * bump[..., :, None] * bump[..., None, :]
+def _transfer(taps: Tensor, scale: int, frequencies: Tensor) -> Tensor:
+    where = filters.offsets(scale, taps.shape[-1] // scale // 2).to(taps)
+    waves = torch.cos(2 * math.pi * where[:, None] * frequencies.to(taps).flatten())
+    return (taps @ waves).unflatten(-1, frequencies.shape)
+
+
+def _second_difference(taps: Tensor, step: int) -> Tensor:
+    padded = F.pad(taps, (step, step))
+    return padded[..., : -2 * step] - 2 * taps + padded[..., 2 * step :]
+
+
+def _along_both_axes(spectrum: Tensor) -> Tensor:
+    return spectrum[..., :, None] * spectrum[..., None, :]

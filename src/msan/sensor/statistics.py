@@ -2,6 +2,10 @@
 
 from torch import Tensor
 
+from msan.sensor.filters import erode, smooth
+
+MIN_CHANGES = 6  # along a column, for its being a copy to be no accident
+
 
 def contrast_of(images: Tensor, valid: Tensor | None = None) -> Tensor:
     """Root mean square difference between neighbouring valid pixels, over the last two axes."""
@@ -25,3 +29,23 @@ def blockiness(windows: Tensor, valid: Tensor) -> float:
         phases = breaks.unfold(1, 8, 8).mean(1)
         ratios.append(phases.amax(1).sum() / phases.median(1).values.sum().clamp(min=1e-12))
     return float(min(ratios)) ** 2
+
+
+def repetition(windows: Tensor, valid: Tensor) -> float:
+    """The share of columns and of rows that are copies of their neighbour, though they vary along their length."""
+    shares = []
+    for image, known in ((windows, valid), (windows.mT, valid.mT)):
+        pairs = known[..., 1:] & known[..., :-1]
+        changes = ((image.diff(dim=1) != 0) & known[:, 1:] & known[:, :-1]).sum(1)[:, 1:]
+        varying = changes >= MIN_CHANGES
+        copies = ~((image.diff() != 0) & pairs).any(1)
+        shares.append((copies & varying).sum() / varying.sum().clamp(min=1))
+    return float(min(shares))
+
+
+def sparseness(windows: Tensor, valid: Tensor) -> float:
+    """RMS over mean size of the detail, in the typical window. It is 1.25 for noise and fractals, and more at edges."""
+    detail = (windows[:, None] - smooth(windows[:, None], 3, 1.0))[..., 1:-1, 1:-1]
+    whole = erode(valid[:, None].float())[..., 1:-1, 1:-1]
+    size = detail.abs() * whole
+    return float((whole.sum((2, 3)) * size.square().sum((2, 3))).sqrt().sum() / size.sum().clamp(min=1e-30))

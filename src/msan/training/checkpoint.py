@@ -12,13 +12,15 @@ from torch import Tensor
 
 from msan.errors import MsanError
 from msan.files import staged
+from msan.model.migration import FORMAT_1_BANDS, conditions_from_format_1, weights_from_format_1
 
-FORMAT = 2  # 1 differs only in how its fingerprint was worked out
+FORMAT = 2
 
 
 @dataclass
 class State:
     fingerprint: str  # `RunIdentity.key`
+    bands: int = FORMAT_1_BANDS  # of the network
     step: int = 0
     seconds: float = 0
     first_gain: float = 0
@@ -47,6 +49,19 @@ class State:
             content = torch.load(path, map_location="cpu", weights_only=True)
             if content["format"] > FORMAT:
                 raise MsanError(f"{path} was made by a newer msan. Upgrade msan to resume it.")
-            return cls(**content["state"])
+            state = cls(**content["state"])
+            return _from_format_1(state) if content["format"] == 1 else state
         except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, KeyError, TypeError) as error:
             raise MsanError(f"{path} is damaged, or is not an msan checkpoint. Delete it to start afresh.") from error
+
+
+def _from_format_1(state: State) -> State:
+    """Its weights change as a model's do, and Adam's moments with the one matrix whose shape changes."""
+    if state.learner:
+        before = state.learner["model"].get("gains.0.weight")
+        state.learner["model"] = weights_from_format_1(state.learner["model"])
+        for moments in state.learner["adam"]["state"].values():
+            if before is not None and moments["exp_avg"].shape == before.shape:
+                moments |= {name: conditions_from_format_1(moments[name]) for name in ("exp_avg", "exp_avg_sq")}
+    state.kept = weights_from_format_1(state.kept)
+    return state

@@ -5,19 +5,20 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
-from msan.model import GROUP
 from msan.sensor import contrast_of, smooth
 from msan.training.exemplars import MIN_CONTRAST
 
+RGB = 3  # bands that a discriminator or VGG sees
+
 
 class RankDiscriminator(nn.Sequential):
-    """RankSRGAN's, as the paper uses it: one verdict on a patch of a fixed size."""
+    """RankSRGAN's, as the paper uses it: one logit for a patch of a fixed size."""
 
     def __init__(self, side: int) -> None:
         layers: list[nn.Module] = []
-        inputs = GROUP
+        inputs = RGB
         for width in (64, 128, 256, 512, 512):
-            first = inputs == GROUP
+            first = inputs == RGB
             layers += [
                 nn.Conv2d(inputs, width, 3, 1, 1, bias=first),
                 nn.Identity() if first else nn.BatchNorm2d(width),
@@ -25,12 +26,12 @@ class RankDiscriminator(nn.Sequential):
             layers += [nn.LeakyReLU(0.2, inplace=True), nn.Conv2d(width, width, 4, 2, 1, bias=False)]
             layers += [nn.BatchNorm2d(width), nn.LeakyReLU(0.2, inplace=True)]
             inputs = width
-        verdict = nn.Linear(512 * (side // 32) ** 2, 100), nn.LeakyReLU(0.2), nn.Linear(100, 1)
-        super().__init__(*layers, nn.Flatten(), *verdict)
+        classifier = nn.Linear(512 * (side // 32) ** 2, 100), nn.LeakyReLU(0.2), nn.Linear(100, 1)
+        super().__init__(*layers, nn.Flatten(), *classifier)
 
 
 class TextureDiscriminator(nn.Module):
-    """A verdict on each neighbourhood of a patch of any size.
+    """A logit for each neighbourhood of a patch of any size.
 
     It sees only detail relative to contrast, so references need not share the imagery's colours or units.
     """
@@ -39,7 +40,7 @@ class TextureDiscriminator(nn.Module):
         super().__init__()
         layers: list[nn.Module] = []
         for inputs, outputs, size, stride in [
-            (GROUP, 32, 3, 1),
+            (RGB, 32, 3, 1),
             (32, 48, 4, 2),
             (48, 64, 4, 2),
             (64, 64, 3, 1),

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from msan.model import Model
-from msan.training.discriminators import RankDiscriminator, TextureDiscriminator, relativistic
+from msan.training.discriminators import RGB, RankDiscriminator, TextureDiscriminator, relativistic
 from msan.training.imagery import Imagery
 from msan.training.losses import ADVERSARIAL, LOSSES, Step
 from msan.training.muon import Muon
@@ -97,7 +97,7 @@ class Learner:
 
         references: Tensor | None = None
         if setup.references and self.stage.losses.pdc:
-            references = batch(setup.references, side * scale).pixels
+            references = batch(setup.references, side * scale).pixels[:, :RGB]
         discriminators = dict(self.discriminators.items())
         return Step(self.model, recipe, batch(setup.imagery, side), rng, setup.vgg, references, discriminators)
 
@@ -110,5 +110,5 @@ def _discriminator_losses(step: Step) -> dict[str, Tensor]:
     """Each discriminator's loss on what the step showed it."""
     return {
         f"{name}_discriminator": relativistic(*map(step.discriminators[name], pair))
-        for name, pair in step.contests.items()
+        for name, pair in step.real_and_fake.items()
     }

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from msan.metrics.vgg import VGG, directions
 from msan.model import Estimate, Model
-from msan.sensor import Sensor, bicubic, smooth
+from msan.sensor import bicubic, bicubic_reduction, smooth
 from msan.training import exemplars
-from msan.training.discriminators import relativistic
+from msan.training.discriminators import RGB, relativistic
 from msan.training.exemplars import Pair
 from msan.training.patches import Batch
 from msan.training.recipe import Recipe
@@ -33,7 +33,7 @@ class Step:
     vgg: VGG | None = None
     references: Tensor | None = None
     discriminators: Mapping[str, nn.Module] = field(default_factory=dict)
-    contests: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)  # what each discriminator was shown
+    real_and_fake: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)  # what each discriminator was shown
 
     @cached_property
     def enlarged(self) -> Tensor:
@@ -43,7 +43,7 @@ class Step:
     @cached_property
     def reduced_again(self) -> Tensor:
         """`D(f(y))`, with `D` the plain bicubic reduction."""
-        return Sensor.uniform(self.batch.sensor.scale, device=self.enlarged.device).reduce(self.enlarged)
+        return bicubic_reduction(self.enlarged, self.batch.sensor.scale)
 
     @cached_property
     def pair(self) -> Pair:
@@ -58,15 +58,21 @@ class Step:
         """`f(A y)`, and `y` itself where there is no data to compare with."""
         return self.restore(self.pair).fine.where(self.pair.valid, self.pair.fine)
 
+    @cached_property
+    def shown(self) -> list[int]:
+        """The bands that VGG and the discriminators see. Of more than three, each has its turn."""
+        return sorted(self.rng.permutation(self.model.bands)[:RGB].tolist())
+
     def restore(self, pair: Pair, with_error: bool = False) -> Estimate:
         return self.model(pair.coarse, pair.sensor, pair.contrast, with_error)
 
     def features(self, image: Tensor, *layers: str) -> list[Tensor]:
         assert self.vgg
-        return self.vgg(image, layers)
+        return self.vgg(image[:, self.shown], layers)
 
-    def contest(self, name: str, real: Tensor, fake: Tensor) -> Tensor:
-        self.contests[name] = real, fake.detach()
+    def adversarial(self, name: str, real: Tensor, fake: Tensor) -> Tensor:
+        real, fake = (image if image.shape[1] == RGB else image[:, self.shown] for image in (real, fake))
+        self.real_and_fake[name] = real, fake.detach()
         discriminator = self.discriminators[name]
         return relativistic(discriminator(fake), discriminator(real))
 
@@ -94,7 +100,7 @@ def pdc(step: Step) -> Tensor:
     """Eq. 15: the relativistic loss of `f(y)` against unpaired references."""
     assert step.references is not None
     valid = F.interpolate(step.batch.valid.float(), step.enlarged.shape[2:]) > 0
-    return step.contest("pdc", step.references, step.enlarged.where(valid, step.enlarged.detach()))
+    return step.adversarial("pdc", step.references, step.enlarged.where(valid, step.enlarged.detach()))
 
 
 def total_variation(step: Step) -> Tensor:
@@ -130,7 +136,7 @@ def exemplar_features(step: Step) -> Tensor:
 
 def exemplar_adversarial(step: Step) -> Tensor:
     """The relativistic loss of `f(A y)` against `y`."""
-    return step.contest("exemplar_adversarial", step.pair.fine, step.restored)
+    return step.adversarial("exemplar_adversarial", step.pair.fine, step.restored)
 
 
 def uncertainty(step: Step) -> Tensor:

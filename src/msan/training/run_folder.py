@@ -48,23 +48,29 @@ class RunFolder:
         (folder_of(self.output) / CHECKPOINT).unlink()
 
 
+def bands_of_unfinished(output: Path, identity: RunIdentity) -> int | None:
+    """A run that is resumed keeps its network, which an earlier release may have built."""
+    path = folder_of(output) / CHECKPOINT
+    return state.bands if path.exists() and identity.owns(state := State.load(path)) else None
+
+
 @contextmanager
-def open_run_folder(output: Path, identity: RunIdentity, overwrite: bool) -> Iterator[RunFolder]:
+def open_run_folder(output: Path, identity: RunIdentity, bands: int, overwrite: bool) -> Iterator[RunFolder]:
     """Holds the folder against other runs. Its state is that of the same command's checkpoint, if there is one."""
     folder = folder_of(output)
     try:
         with claimed(folder, output):
-            state = _state(folder, identity, overwrite)
+            state = _state(folder, identity, bands, overwrite)
             with SummaryWriter(str(folder), purge_step=state.step + 1, flush_secs=10) as board:
                 yield RunFolder(output, state, board)
     except OSError as error:
         raise MsanError(f"Cannot write in {folder}: {error.strerror}. The same command resumes.") from error
 
 
-def _state(folder: Path, identity: RunIdentity, overwrite: bool) -> State:
+def _state(folder: Path, identity: RunIdentity, bands: int, overwrite: bool) -> State:
     if (folder / CHECKPOINT).exists():
         state = State.load(folder / CHECKPOINT)
-        if state.fingerprint in (identity.key, identity.key_in_format_1):
+        if identity.owns(state):
             log.info("Resuming from step %d.", state.step)
             return replace(state, fingerprint=identity.key)
         if not overwrite:
@@ -74,4 +80,4 @@ def _state(folder: Path, identity: RunIdentity, overwrite: bool) -> State:
             )
     for old_log in folder.glob("events.out.tfevents.*"):
         old_log.unlink()
-    return State(identity.key)
+    return State(identity.key, bands)

@@ -15,7 +15,7 @@ from msan.calibration import Calibrator
 from msan.errors import MsanError
 from msan.files import StrPath, identities, refuse_to_replace
 from msan.fingerprint import VERSION
-from msan.model import Card, Model, Precision, build, choose_device, load_model
+from msan.model import BANDS, Card, Model, Precision, build, choose_device, load_model
 from msan.options import Blur, Bounds, Negatives, Nodata, Overrides, Reading, Role
 from msan.progress import OnProgress, silent
 from msan.raster import Scene, Sources, discover, open_scenes, session
@@ -26,7 +26,7 @@ from msan.training.loop import Loop
 from msan.training.patches import draw_chunks
 from msan.training.process_group import process_group
 from msan.training.recipe import Budget, Recipe, load_recipe
-from msan.training.run_folder import folder_of, open_run_folder
+from msan.training.run_folder import bands_of_unfinished, folder_of, open_run_folder
 from msan.training.setup import Setup, needed_vgg, reference_imagery
 
 log = logging.getLogger(__name__)
@@ -126,13 +126,14 @@ def train(
     calibrator = Calibrator(overrides, estimate=plan.sensors == "calibrated")
     settings = plan.model_dump(mode="json", by_alias=True)
     provenance = {"recipe": recipe, "settings": settings, "seed": seed, "start": start.identity if start else None}
-    network = _network(plan, start, seed, provenance | {"msan": VERSION})
 
     with session(), process_group(where) as processes:
         scenes = _scenes(imagery, reading)
         sharp_scenes = _scenes(references, Reading()) if references and "pdc" in plan.losses else []
         refuse_to_replace(path, identities(p for scene in scenes + sharp_scenes for p in scene.paths), overwrite)
-        identity = RunIdentity(provenance, budget, scenes + sharp_scenes, reading, calibrator)
+        identity = RunIdentity(provenance, budget, scenes + sharp_scenes, reading, calibrator, start if model else None)
+        unfinished = processes.broadcast(bands_of_unfinished(path, identity) if processes.is_leader else None)
+        network = _network(plan, start, unfinished, seed, provenance | {"msan": VERSION})
 
         cells = Imagery(scenes, calibrator, network.bands, max(s.patch or plan.patch for s in plan.active.values()))
         sharp_cells = reference_imagery(plan, sharp_scenes, cells) if "pdc" in plan.losses else None
@@ -143,7 +144,11 @@ def train(
         network.placed(processes.device, dtype)
 
         try:
-            with open_run_folder(path, identity, overwrite) if processes.is_leader else nullcontext() as folder:
+            with (
+                open_run_folder(path, identity, network.bands, overwrite)
+                if processes.is_leader
+                else nullcontext() as folder
+            ):
                 state = processes.broadcast(folder.state if folder else State(""))
                 Loop(network, setup, budget, state, folder, started - state.seconds, progress).run()
                 outcome = {"steps": state.step, "processes": processes.size, "gain_db": round(state.kept_gain, 3)}
@@ -205,12 +210,19 @@ def _scenes(sources: Sources, reading: Reading) -> list[Scene]:
     return open_scenes(discover(sources, reading.stack), reading, leave_out)
 
 
-def _network(plan: Recipe, start: Model | None, seed: int, provenance: dict[str, Any]) -> Model:
+def _network(
+    plan: Recipe, start: Model | None, resumed_bands: int | None, seed: int, provenance: dict[str, Any]
+) -> Model:
     scales = tuple(sorted(set(plan.scales)))
+    bands = resumed_bands or (start.bands if start else BANDS[plan.network])
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)  # `torch.manual_seed` would reseed the caller's GPUs too
-        model = build(Card(network=plan.network, size=plan.size, scales=scales, look=plan.look, provenance=provenance))
-    if start:
+        model = build(
+            Card(
+                network=plan.network, size=plan.size, scales=scales, bands=bands, look=plan.look, provenance=provenance
+            )
+        )
+    if start and not resumed_bands:
         weights = start.state_dict()
         model.load_state_dict({name: weights[name] for name in model.state_dict()})
     model.generator.save_memory = plan.save_memory

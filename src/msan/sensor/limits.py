@@ -1,0 +1,59 @@
+"""What a result may do, given its neighbourhood in the input. It holds for any model.
+
+Images are (image, band, row, column) with gaps filled, and other tensors broadcast to that.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from msan.sensor.filters import dilate, erode, smooth
+
+SPIKE_RADIUS = 1
+SPIKE_RATIO = 10  # optics spread at least a tenth of a point's light to its neighbours
+
+SIGNIFICANCE_RADIUS = 7
+NOISE_FLOOR = 1.5  # detail of this many times the noise is half trusted
+RINGING = 0.05  # and so is detail of this share of the strongest nearby, which rings about as much
+
+OVERSHOOT = 0.49  # of the 5 x 5 range: under a half, also after rounding
+DARKENING = 0.4  # how far a pit may deepen towards the band's darkest ground
+
+
+def without_spikes(image: Tensor, contrast: Tensor) -> tuple[Tensor, Tensor]:
+    """The image with hot and dead pixels put within their neighbours' range, and where those are."""
+    padded = F.pad(image, (1, 1, 1, 1), "replicate")
+    most, least = _greatest_neighbour(padded), -_greatest_neighbour(-padded)
+    spikes = (image - image.clamp(least, most)).abs() > SPIKE_RATIO * (most - least) + contrast
+    return torch.where(spikes, least.lerp(most, 0.5), image), spikes
+
+
+def significance(image: Tensor, noise: Tensor) -> Tensor:
+    """From 0 to 1: how far local detail stands above the noise, and above the ringing of stronger detail nearby."""
+    amplitude = smooth((image - smooth(image, 3, 1.0)).abs(), 5, 1.2)
+    floor = (RINGING * dilate(amplitude, SIGNIFICANCE_RADIUS - 3)).maximum(NOISE_FLOOR * noise)
+    return 1 / (1 + (floor / (amplitude + 1e-12)).square())
+
+
+def bounds(image: Tensor, valid: Tensor | None, dark: Tensor) -> tuple[Tensor, Tensor]:
+    """The least and the greatest value allowed within each pixel. `dark` is the band's darkest ground.
+
+    A peak may rise and a pit may deepen by its own prominence, since sampling blunted it.
+    Level ground beside a step has none, and so cannot ring.
+    """
+    most, least = dilate(image), erode(image)
+    upper, lower = dilate(2 * image - dilate(least)), erode(2 * image - erode(most))
+    lower = lower.maximum(least - DARKENING * (least - dark).clamp(min=0))
+    if valid is not None:  # what fills a gap comes from further away
+        most, least = dilate(image.where(valid, -math.inf)), erode(image.where(valid, math.inf))
+    most, least = dilate(most).maximum(image), erode(least).minimum(image)
+    margin = OVERSHOOT * (most - least)
+    return lower.maximum(least - margin), upper.minimum(most + margin)
+
+
+def _greatest_neighbour(padded: Tensor) -> Tensor:
+    beside = padded[..., :-2].maximum(padded[..., 2:])
+    rows = beside.maximum(padded[..., 1:-1])
+    return torch.maximum(rows[..., :-2, :], rows[..., 2:, :]).maximum(beside[..., 1:-1, :])
