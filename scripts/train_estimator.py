@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 from msan.calibration import Calibrator
 from msan.model import choose_device
@@ -44,8 +44,9 @@ FAMILIES = {
     "averaged overview": Family(0.08, aliasing=(AVERAGING, AVERAGING)),
     "nearest-neighbour overview": Family(0.18, aliasing=(POINT_SAMPLING, POINT_SAMPLING)),
 }
+OVERSHARPENED = -0.1  # the softness at which middling detail is raised by a fifth
 LABELS = "weight", "point_sampled", "softness", "sharpening", "aliasing", "log_noise"
-UNSHARP_MASKED, WARPED = 0.04, 0.05  # shares of the other windows, changed in ways that the sensor model only nears
+UNSHARP_MASKED, WARPED = 0.2, 0.1  # shares of the other windows, changed in ways that the sensor model only nears
 
 
 def warped(windows, rng):
@@ -58,7 +59,7 @@ def warped(windows, rng):
 
 def unsharp_masked(windows, rng):
     """The windows, and the sharpening that does the same to middling detail."""
-    sigma, amount = rng.uniform(0.7, 2.5), rng.uniform(0.3, 1.5)
+    sigma, amount = rng.uniform(0.7, 2.5), rng.uniform(0.4, 1.6)
     gain = amount * (1 - np.exp(-2 * (np.pi * sigma * 0.3) ** 2))
     return windows + amount * (windows - smooth(windows[None], 15, sigma)[0]), gain / np.sin(np.pi * 0.3) ** 2
 
@@ -116,21 +117,26 @@ def loss_of(readings, labels):
         + 0.4 * labels["weight"] * laplace(readings.log_noise - labels["log_noise"], readings.log_noise_error)
     )
     points = F.binary_cross_entropy_with_logits(readings.point_sampled, labels["point_sampled"])
-    return 3 * points + (labels["weight"] * measured).mean()
+    oversharpened = (labels["softness"] < OVERSHARPENED).float()
+    halos = F.binary_cross_entropy_with_logits(readings.oversharpened, oversharpened, (labels["weight"] > 0).float())
+    return 3 * (points + halos) + (labels["weight"] * measured).mean()
 
 
 @torch.no_grad()
 def errors(estimator, labels):
     readings, points = estimator(labels["window"], labels["valid"]), labels["point_sampled"] == 1
     sizes = [f"{name} {(getattr(readings, name) - labels[name])[~points].abs().mean():.3f}" for name in LABELS[2:]]
-    return f"off by {', '.join(sizes)}; {((readings.point_sampled > 0) == points).float().mean():.1%} right on points"
+    on_points = ((readings.point_sampled > 0) == points).float().mean()
+    on_halos = ((readings.oversharpened > 0) == (labels["softness"] < OVERSHARPENED))[~points].float().mean()
+    return f"off by {', '.join(sizes)}; right about {on_points:.1%} of points and {on_halos:.1%} of halos"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("imagery", nargs="+")
-    parser.add_argument("--steps", type=int, default=20_000)
+    parser.add_argument("--steps", type=int, default=27_000)
     parser.add_argument("--output", type=Path, default=ESTIMATOR)
+    parser.add_argument("--start", type=Path, help="weights to go on from")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 
@@ -138,6 +144,8 @@ def main():
     scenes = open_scenes(discover(args.imagery), Reading())
     imagery = Imagery(scenes, Calibrator(estimate=False), BANDS, SIDE * max(SCALES))
     estimator, (_, precision) = Estimator().to(memory_format=torch.channels_last), choose_device("cpu")
+    if args.start:
+        estimator.load_state_dict(load_file(args.start))
     matrices = {p: None for p in estimator.features.parameters() if p.ndim == 4}
     others = [p for p in estimator.parameters() if p not in matrices]
     optimisers = [Muon(list(matrices), LEARNING_RATE), torch.optim.Adam(others, LEARNING_RATE, (0.9, 0.99))]

@@ -81,7 +81,7 @@ def test_the_blur_tag_is_the_value_applied_to_a_coarse_band_too():
     ]
     content = json.loads(run("info", *sources, "--stack", "--json").stdout)
     for band in content["calibration"]:
-        band["blur"] = 0.6
+        band |= {"blur": 0.6, "aliasing": 0, "sharpening": 0}
     options = {"stack": True, "scale": 2, "calibration": file_of(content)}
     with rasterio.open(upscale(sources, **options)) as result:
         values, tags = result.read(), [float(result.tags(band)["MSAN_BLUR"]) for band in (1, 2)]

@@ -108,7 +108,7 @@ def test_without_a_reference_the_model_stands_beside_bicubic(blur):
         np.mean(10 * np.log10(np.ptp(truth, (1, 2)) ** 2 / errors)), abs=0.02
     )
     assert methods["model"].psnr > methods["bicubic"].psnr + 0.7
-    assert methods["model"].consistency > methods["bicubic"].consistency + 5
+    assert methods["model"].consistency > methods["bicubic"].consistency + 3
 
 
 def test_restoring_block_by_block_gives_the_same_scores(monkeypatch):

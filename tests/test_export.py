@@ -32,12 +32,20 @@ def test_one_file_gives_the_commands_result_for_any_size_and_calibration():
         coarse = imagery(*shape, dtype="float32")
         saved = msan.info(write("in.tif", coarse))
         for band, blur in zip(saved["calibration"], blurs, strict=True):
-            band |= {"blur": blur, "strength": strength}
+            band |= {"blur": max(blur, 0), "aliasing": max(-blur, 0), "sharpening": blur / 2, "strength": strength}
         Path("c.json").write_text(json.dumps(saved))
         table = np.float32([[[band[column] for column in facts["calibration"]] for band in saved["calibration"]]])
         (result,) = session.run(None, {"image": coarse[None], "calibration": table})
         np.testing.assert_allclose(result[0], upscaled(coarse, scale=3, calibration="c.json"), atol=0.3, rtol=0)
     assert "--overwrite" in refusal("export", "-o", "m.onnx")
+
+    # A table that stops early has zeros for the rest.
+    inputs = {"image": imagery(dtype="float32")[None]}
+    short, padded = (
+        session.run(None, inputs | {"calibration": x})[0]
+        for x in (table[..., :7], table * (np.arange(10) < 7).astype("float32"))
+    )
+    np.testing.assert_array_equal(short, padded)
 
 
 def test_the_form_for_deepness():

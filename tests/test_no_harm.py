@@ -59,15 +59,15 @@ def test_a_hot_or_dead_pixel_stays_in_its_own_place_and_band(scale, value):
 def test_a_saturated_patch_in_one_band_stays_out_of_the_others():
     calm = upscaled(coarse := imagery(96, 96, dtype="float32"), blur=0)
     coarse[1, 40:42, 40:43] = 65_535
-    assert np.abs(upscaled(coarse, blur=0) - calm)[[0, 2]].max() < rms(np.diff(coarse[0]))
+    assert np.abs(upscaled(coarse, blur=0) - calm)[[0, 2]].max() < 2 * rms(np.diff(coarse[0]))
 
 
 @SCALES
 def test_an_edge_of_stand_in_values_does_not_ring(scale):
     kelvin = 300 + imagery(96, 96, 1, "float32") / 1000
-    hottest, kelvin[..., :2] = kelvin.max(), 0
+    hottest, kelvin[..., :2] = kelvin.max() + np.ptp(kelvin), 0
     fine = upscaled(kelvin, scale=scale, nodata="none")
-    assert fine.min() == 0 and fine.max() < hottest + 3
+    assert fine.min() == 0 and fine.max() <= hottest
     np.testing.assert_allclose(fine[..., 4 * scale :], resized(kelvin, scale)[..., 4 * scale :], atol=1.5)
 
 

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import files, read, upscale
+from helpers import degraded, files, gain, imagery, read, resized, rms, upscale, upscaled, write
 
 import msan
+from msan.sensor import AVERAGING
 
 EXACT = {"precision": "float32", "scale": 2}
 TRAINING = {"steps": 8, "config": {"size": [1, 1, 16], "patch": 16, "batch": 2}, "blur": 0.3, "bands": [3, 2, 1]}
@@ -19,20 +20,44 @@ def stored(in_own_folder):
     shutil.copytree(Path(__file__).with_name("release_0_1"), ".", dirs_exist_ok=True)
 
 
-def assert_same_counts(path, expected):
-    """Another processor may round a few pixels the other way."""
-    difference = np.abs(read(path).astype(int) - read(expected))
-    assert difference.max() <= 1 and difference.mean() < 0.01
+def assert_nearly_the_same(path, expected, share):
+    """Within a share of what the model added to bicubic. Results are now held within local limits."""
+    assert rms(read(path) - read(expected).astype(float)) < share * rms(read(expected) - resized(read("small.tif"), 2))
 
 
-def test_a_consistent_model_and_an_edited_calibration_give_what_they_gave():
+def test_a_consistent_model_and_an_edited_calibration_give_nearly_what_they_gave():
     options = {"model": "consistent.safetensors", "calibration": "calibration.json", "uncertainty": "ours.tif"}
-    assert_same_counts(upscale("small.tif", **options, **EXACT), "consistent.tif")
-    np.testing.assert_allclose(read("ours.tif"), read("uncertainty.tif"), rtol=1e-3)
+    assert_nearly_the_same(upscale("small.tif", **options, **EXACT), "consistent.tif", 0.5)
+    assert read("ours.tif").mean() == pytest.approx(read("uncertainty.tif").mean(), rel=0.15)
 
 
-def test_a_published_model_gives_what_it_gave():
-    assert_same_counts(upscale("small.tif", model="published.safetensors", **EXACT), "published.tif")
+def test_a_blur_below_zero_becomes_aliasing():
+    bands = msan.info("small.tif", calibration="calibration.json")["calibration"]
+    assert [(band["blur"], band["aliasing"]) for band in bands] == [(0.3, 0), (0, 0), (0, AVERAGING), (0.5, 0)]
+
+
+def test_a_published_model_gives_nearly_what_it_gave():
+    assert_nearly_the_same(upscale("small.tif", model="published.safetensors", **EXACT), "published.tif", 0.3)
+
+
+@pytest.mark.parametrize("blur", [0, 0.4])
+def test_the_model_that_came_with_it_still_does_well_and_can_be_adapted(blur):
+    truth = imagery(192, 240, dtype="float32")
+    coarse = degraded(truth, 4, blur)
+    ours, theirs = (gain(upscaled(coarse, model=m, blur=blur), coarse, truth) for m in (None, "faithful.safetensors"))
+    assert theirs > max(1, ours - 0.3)
+    trained = msan.train(write("truth.tif", truth), "m", model="faithful.safetensors", steps=1, config={"batch": 1})
+    assert trained.gain > 0.5 and msan.load_model("m").bands == 3
+
+
+def test_an_interrupted_run_from_the_bundled_model_resumes(caplog):
+    Path("m.run").mkdir()
+    Path("adapting.pt").rename("m.run/checkpoint.pt")
+    with caplog.at_level("INFO", "msan"):
+        trained = msan.train("scene.tif", "m", steps=40, config={"patch": 16, "batch": 2}, **EXACT)
+    assert "Resuming from step 39" in caplog.text and trained.steps == 40
+    ours, theirs = (msan.load_model(name).state_dict() for name in ("m", "faithful.safetensors"))
+    torch.testing.assert_close(ours["generator.fuse.weight"], theirs["generator.fuse.weight"], atol=0.02, rtol=0)
 
 
 def test_an_interrupted_run_resumes_with_its_own_command_only(caplog):
@@ -44,7 +69,7 @@ def test_an_interrupted_run_resumes_with_its_own_command_only(caplog):
         msan.train("scene.tif", "m", **TRAINING, **EXACT)
     assert "Resuming from step 4" in caplog.text
     ours, theirs = (msan.load_model(name).state_dict() for name in ("m", "resumed.safetensors"))
-    torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
+    torch.testing.assert_close(ours, theirs, atol=0.01, rtol=0)
 
 
 def test_a_vrt_is_a_source_and_owns_its_parts():

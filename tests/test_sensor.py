@@ -21,7 +21,8 @@ def test_reduction_is_scipys_blur_then_pillows_bicubic(scale, blur):
     fine = imagery(96, 120) / 10_000
     expected = resized(gaussian_filter(fine, (0, blur * scale, blur * scale)), 1 / scale)
     ours = Sensor.uniform(scale, blur).reduce(tensor(fine))[0].numpy()
-    np.testing.assert_allclose(ours[:, 2:-2, 2:-2], expected[:, 2:-2, 2:-2], atol=1e-4)
+    # Sampled as narrowly as 0.6 px, SciPy's Gaussian has 2% too little variance.
+    np.testing.assert_allclose(ours[:, 2:-2, 2:-2], expected[:, 2:-2, 2:-2], atol=2e-3 if blur * scale == 0.6 else 1e-4)
 
 
 @SCALES
@@ -83,7 +84,7 @@ def test_the_consistency_step_explains_the_input_whatever_the_detail(scale):
     coarse, detail = bicubic_reduction(truth, scale), 0.3 * truth.mT
     consistent = detail + bicubic(Sensor.uniform(scale).consistent_base(detail, coarse), scale)
     plain = bicubic_reduction(bicubic(coarse, scale), scale)
-    assert rms(bicubic_reduction(consistent, scale) - coarse) < 0.05 * rms(plain - coarse)
+    assert rms(bicubic_reduction(consistent, scale) - coarse) < 0.03 * rms(plain - coarse)
 
 
 def test_the_consistency_step_undoes_a_colour_drift_however_noisy_the_sensor():

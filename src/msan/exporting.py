@@ -26,7 +26,7 @@ from msan.sensor.filters import FILL_RADIUS
 log = logging.getLogger(__name__)
 
 OPSET = 17
-COLUMNS = ("low", "span", "contrast", "blur", "noise", "strength", "negative", "aliasing", "sharpening")
+COLUMNS = ("low", "span", "contrast", "blur", "noise", "strength", "negative", "aliasing", "sharpening", "noise_floor")
 BANDS = 3
 
 EXAMPLE_SHAPE = 70, 90  # any that the tracer cannot mistake for a special size
@@ -124,19 +124,19 @@ class _Graph(nn.Module):
 
     def forward(self, image: Tensor, calibration: Tensor) -> Tensor:
         table = F.pad(calibration[:, self.group.inputs], (0, len(COLUMNS)))
-        low, span, contrast, blur, noise, strength, _, aliasing, sharpening = (
-            table[..., n] for n in range(len(COLUMNS))
+        column = dict(zip(COLUMNS, table[..., torch.arange(len(COLUMNS))].unbind(-1), strict=True))
+        sensor = Sensor(
+            self.scale, column["blur"].clamp(min=0), column["aliasing"], column["sharpening"], column["noise"]
         )
         tile_calibration = TileCalibration(
-            low=low,
-            span=span,
-            dark=low,
-            floor=torch.full_like(low, -math.inf),
-            sensor=sensor_to_undo(
-                Sensor(self.scale, blur.clamp(min=0), aliasing, sharpening, noise), kept_at(self.scale)
-            ),
-            contrast=contrast,
-            strength=strength,
+            low=column["low"],
+            span=column["span"],
+            dark=column["low"],
+            floor=torch.full_like(column["low"], -math.inf),
+            sensor=sensor_to_undo(sensor, kept_at(self.scale)),
+            contrast=column["contrast"],
+            noise_floor=column["noise_floor"],
+            strength=column["strength"],
         )
         image, outputs = image[:, self.group.inputs], self.group.output_planes
         return enlarge_tile(self.model, image, None, tile_calibration, self.scale, outputs=outputs).fine

@@ -13,7 +13,7 @@ from msan.sensor import AVERAGING, POINT_SAMPLING, SCALES, Sensor
 Evidence = Literal["given", "finer band", "product", "edges", "none"]
 
 # The variance that a bicubic reduction has of its own, as true pairs show it.
-BICUBIC_VARIANCE = 0.18
+BICUBIC_VARIANCE = 0.1
 
 
 class Optics(NamedTuple):
@@ -58,6 +58,7 @@ class BandCalibration(BaseModel):
     sharpening: float = Field(default=0, ge=-0.8, le=8)
     evidence: Evidence = "none"
     noise: float = Field(default=0, ge=0)  # as a share of the contrast
+    noise_floor: float = Field(default=0, ge=0)  # the detail on its flattest ground, likewise
     strength: float = Field(default=1, ge=0, le=1)  # from bicubic to the model's full result
     negative: bool = False  # whether its sample holds a negative value
     floor: Literal["dark ground", "zero", "none"] = "dark ground"  # what results stay above

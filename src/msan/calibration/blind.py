@@ -21,10 +21,10 @@ SHARPEST_SHARE = 0.15  # of the windows, by weight. No reading is softer than th
 SCATTER = 0.03
 MIN_SPARSENESS = 1.3  # without edges it is 1.25
 MIN_SHARPENING = 0.1
-SHRINKAGE = 0.03  # by about this much, readings lean towards no softness at all
+SHRINKAGE = 0.02  # by about this much, readings lean towards no softness at all
 # Soft optics look just like soft ground. Undoing this much where there is none raises detail about as far too high
 # as bicubic leaves it too low, so up to here a mistake is no worse than bicubic.
-MAX_SOFTNESS = 0.1
+MAX_SOFTNESS = 0.07
 
 # Bands of one instrument read within these of each other.
 SAME_SOFTNESS = 0.12
@@ -34,6 +34,8 @@ SAME_LOG_ODDS = 6
 POINT_SAMPLED_LOG_ODDS = -1.0
 POINT_SAMPLED_STRENGTH = 0.5
 POINT_SAMPLED_SHARPENING = 0.2
+OVERSHARPENED_LOG_ODDS = -1.0
+OVERSHARPENED_SOFTNESS = -0.17  # at most. It is about what bicubic takes away, so a mistake does no harm
 
 
 class Known(NamedTuple):
@@ -45,7 +47,7 @@ class Known(NamedTuple):
     @property
     def rules_out_point_samples(self) -> bool:
         """A product may have been resampled since. Against a finer band, point samples would measure as sharpened."""
-        return self.evidence == "finer band" and self.optics.sharpening < POINT_SAMPLED_SHARPENING
+        return self.evidence != "product" and self.optics.sharpening < POINT_SAMPLED_SHARPENING
 
 
 class Reading(NamedTuple):
@@ -55,6 +57,7 @@ class Reading(NamedTuple):
     sharpening: float
     aliasing: float
     point_sampled: float  # log odds
+    oversharpened: float  # likewise
     sparseness: float
     noise: float  # as a share of the span
     windows: float  # how many whole and distinct ones it rests on
@@ -90,6 +93,7 @@ def read_sensor(windows: Tensor, valid: Tensor, distinct: float) -> Reading | No
         sharpening=_mean_between(readings.sharpening, weights),
         aliasing=_mean_between(readings.aliasing, weights),
         point_sampled=_mean_between(readings.point_sampled, evidence),
+        oversharpened=_mean_between(readings.oversharpened, evidence),
         sparseness=sparseness(windows, valid),
         noise=math.exp(_mean_between(readings.log_noise, evidence / readings.log_noise_error**2)),
         windows=float(evidence.sum()),
@@ -118,7 +122,7 @@ def _estimated(band: BandCalibration, own: Reading, instrument: Reading, known: 
         return band.with_optics(Optics(aliasing=POINT_SAMPLING), "edges")
     if known:
         return band.with_optics(*known)
-    if instrument.sparseness < MIN_SPARSENESS and instrument.softness > 0:
+    if instrument.sparseness < MIN_SPARSENESS and instrument.oversharpened < OVERSHARPENED_LOG_ODDS:
         return band  # only edges tell soft optics from smooth ground
     return band.with_optics(_optics(instrument), "edges")
 
@@ -126,6 +130,8 @@ def _estimated(band: BandCalibration, own: Reading, instrument: Reading, known: 
 def _optics(reading: Reading) -> Optics:
     """The blur that makes up the softness, beside the detector and the processor. Without room for any, sharpening."""
     softness = min(reading.softness + min(max(reading.softness, 0), SHRINKAGE), MAX_SOFTNESS)
+    if reading.oversharpened > OVERSHARPENED_LOG_ODDS:
+        softness = min(softness, OVERSHARPENED_SOFTNESS)
     sharpening = reading.sharpening if reading.sharpening > MIN_SHARPENING else 0
     unblurred = Optics(0, min(max(reading.aliasing, 0), AVERAGING), sharpening)
     variance = softness - float(unblurred.sensor.softness)

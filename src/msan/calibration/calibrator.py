@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from msan.calibration.band import BandCalibration, Calibration
+from msan.calibration.band import BandCalibration, Calibration, Optics
 from msan.calibration.blind import Known
 from msan.calibration.finer_bands import against_finer_bands
 from msan.calibration.instruments import INSTRUMENTS
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 # data type it takes more, since water and cloud are far apart too.
 OTHER_UNITS = 8
 OTHER_UNITS_IN_SAME_TYPE = 50
-TILES_ALIKE = 0.07  # in softness: other ground makes one sensor read this differently
+TILES_ALIKE = 0.06  # in softness: other ground makes one sensor read this differently
 GLANCE = 4  # windows that are enough to see that the units agree
 
 
@@ -56,9 +56,16 @@ class Calibrator:
         """With optics from the best evidence there is: a finer band, else the instrument's name, else edges."""
         bands: Calibration = {}
         for layer in scene.layers:
-            wanted = self._estimate and self.overrides.blur == "auto"
-            bands |= measure(layer, self._estimate, _known_optics(layer, scene) if wanted else None)
+            bands |= measure(layer, self._estimate, self._known_optics(layer, scene) if self._estimate else None)
         return bands
+
+    def _known_optics(self, layer: Layer, scene: Scene) -> Known | None:
+        if self.overrides.blur != "auto":
+            return Known(Optics(self.overrides.blur), "given")
+        for other in sorted(scene.layers, key=lambda other: other.placement.ratio):
+            if optics := against_finer_bands(layer, other):
+                return Known(optics, "finer band")
+        return Known(optics, "product") if (optics := INSTRUMENTS.get(scene.instrument or "")) else None
 
     def _from_file(self, scene: Scene, saved: SavedCalibration) -> Calibration:
         path, name = self.overrides.calibration, scene.source.path
@@ -76,13 +83,6 @@ class Calibrator:
             remedy = "Its blur, noise and strength are kept, and the range and contrast are measured anew."
             log.warning("%s was measured in other units than band %s of %s. %s", path, numbers, name, remedy)
         return calibration | adapted
-
-
-def _known_optics(layer: Layer, scene: Scene) -> Known | None:
-    for other in sorted(scene.layers, key=lambda other: other.placement.ratio):
-        if optics := against_finer_bands(layer, other):
-            return Known(optics, "finer band")
-    return Known(optics, "product") if (optics := INSTRUMENTS.get(scene.instrument or "")) else None
 
 
 def _as_tile(own: Calibration, mosaic: Calibration) -> Calibration:

@@ -8,11 +8,13 @@ from msan.calibration.band import BandCalibration, Calibration
 from msan.calibration.blind import Known, read_sensor, with_estimates
 from msan.raster import Layer, Pixels
 from msan.sensor import blockiness, contrast_of
-from msan.sensor.statistics import repetition
+from msan.sensor.limits import without_spikes
+from msan.sensor.statistics import noise_floor, repetition
 
 BANDS_AT_ONCE = 16
 QUANTILES = 0.001, 0.999  # the usual range
 WILD = -2, 3  # beyond these, in spans, a few values would set the contrast
+MAX_NOISE_FLOOR = 0.08  # of the contrast. Where no ground is flatter than this, the flattest is texture
 
 BLOCKY = 1.25
 REPEATED = 0.15
@@ -45,13 +47,18 @@ def _normalised(sample: Pixels) -> tuple[BandCalibration, Tensor, Tensor]:
     windows, valid = torch.from_numpy(scaled.clip(*WILD)).float(), torch.from_numpy(sample.valid)
     if not band.valid_share:
         return band.cautious(0, "no valid pixel was found in its sample"), windows, valid
+    if not (contrast := _contrast(windows, valid)):
+        return band.cautious(0, "it is flat"), windows, valid
+    # A hot pixel should no more change the calibration than the result.
+    calm = without_spikes(windows[:, None], torch.tensor(contrast))[0][:, 0]
+    contrast = _contrast(calm, valid) or contrast
+    floor = min(noise_floor(calm, valid) / contrast, MAX_NOISE_FLOOR)
+    return band.model_copy(update={"contrast": contrast, "noise_floor": floor}), calm, valid
+
+
+def _contrast(windows: Tensor, valid: Tensor) -> float:
     shares = valid.float().mean((1, 2))
-    contrast = float(((contrast_of(windows, valid) ** 2 * shares).sum() / shares.sum()).sqrt())
-    return (
-        band.model_copy(update={"contrast": contrast}) if contrast else band.cautious(0, "it is flat"),
-        windows,
-        valid,
-    )
+    return float(((contrast_of(windows, valid) ** 2 * shares).sum() / shares.sum()).sqrt())
 
 
 def _levels(values: np.ndarray, valid_share: float) -> BandCalibration:

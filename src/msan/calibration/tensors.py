@@ -26,14 +26,15 @@ class TileCalibration:
 
     sensor: Sensor
     contrast: Tensor
+    noise_floor: Tensor
     strength: Tensor
     is_bicubic: bool = False  # if the strength is 0 throughout
 
     @classmethod
     def of(cls, images: Images, scale: int, device: torch.device) -> "TileCalibration":
         low, span = levels(images)
-        names = "blur", "aliasing", "sharpening", "noise", "contrast", "strength"
-        *measured, contrast, strength = (_column(images, name).float().to(device) for name in names)
+        names = "blur", "aliasing", "sharpening", "noise", "contrast", "noise_floor", "strength"
+        *measured, contrast, noise_floor, strength = (_column(images, name).float().to(device) for name in names)
         kept = torch.tensor([[float(band.kept_at(scale)) for band in bands] for bands in images], device=device)
         floors = np.array([[band.floor for band in bands] for bands in images])
         return cls(
@@ -43,6 +44,7 @@ class TileCalibration:
             floor=torch.where(torch.from_numpy(floors == "zero"), 0, -math.inf),
             sensor=sensor_to_undo(Sensor(scale, *measured), kept),
             contrast=contrast,
+            noise_floor=noise_floor,
             strength=strength,
             is_bicubic=not strength.any(),
         )

@@ -108,8 +108,8 @@ def _predict(
     sensor, contrast = calibration.sensor, calibration.contrast
     if calibration.is_bicubic and not with_uncertainty:
         return Estimate(bicubic(image[:, outputs], sensor.scale))
-    noise = (sensor.noise * contrast)[..., None, None]
-    strength = calibration.strength[..., None, None] * limits.significance(image, noise)
+    noise_floor = (calibration.noise_floor * contrast)[..., None, None]
+    strength = calibration.strength[..., None, None] * limits.significance(image, noise_floor)
     return model(image, sensor, contrast, with_uncertainty, strength, outputs)
 
 

@@ -25,6 +25,7 @@ class Readings(NamedTuple):
     point_sampled: Tensor  # log odds that it was reduced or warped by nearest neighbour
     log_noise: Tensor  # in the units of the pixels
     log_noise_error: Tensor
+    oversharpened: Tensor  # log odds that its middling detail is stronger than the ground's
 
 
 class Estimator(nn.Module):
@@ -69,6 +70,7 @@ class Estimator(nn.Module):
             point_sampled=raw.point_sampled,
             log_noise=raw.log_noise - 3 + contrast.log(),
             log_noise_error=raw.log_noise_error.exp(),
+            oversharpened=raw.oversharpened,
         )
 
     @staticmethod

@@ -9,13 +9,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from msan.sensor.filters import dilate, erode, smooth
+from msan.sensor.filters import dilate, erode
+from msan.sensor.statistics import DETAIL_RADIUS, detail_amplitude
 
 SPIKE_RADIUS = 1
 SPIKE_RATIO = 10  # optics spread at least a tenth of a point's light to its neighbours
 
 SIGNIFICANCE_RADIUS = 7
-NOISE_FLOOR = 1.5  # detail of this many times the noise is half trusted
+ABOVE_NOISE = 1.7  # detail of this many times the noise floor is half trusted
 RINGING = 0.05  # and so is detail of this share of the strongest nearby, which rings about as much
 
 OVERSHOOT = 0.49  # of the 5 x 5 range: under a half, also after rounding
@@ -30,11 +31,11 @@ def without_spikes(image: Tensor, contrast: Tensor) -> tuple[Tensor, Tensor]:
     return torch.where(spikes, least.lerp(most, 0.5), image), spikes
 
 
-def significance(image: Tensor, noise: Tensor) -> Tensor:
+def significance(image: Tensor, noise_floor: Tensor) -> Tensor:
     """From 0 to 1: how far local detail stands above the noise, and above the ringing of stronger detail nearby."""
-    amplitude = smooth((image - smooth(image, 3, 1.0)).abs(), 5, 1.2)
-    floor = (RINGING * dilate(amplitude, SIGNIFICANCE_RADIUS - 3)).maximum(NOISE_FLOOR * noise)
-    return 1 / (1 + (floor / (amplitude + 1e-12)).square())
+    amplitude = detail_amplitude(image)
+    floor = (RINGING * dilate(amplitude, SIGNIFICANCE_RADIUS - DETAIL_RADIUS)).maximum(ABOVE_NOISE * noise_floor)
+    return 1 / (1 + (floor / (amplitude + 1e-12)).square().square())
 
 
 def bounds(image: Tensor, valid: Tensor | None, dark: Tensor) -> tuple[Tensor, Tensor]:

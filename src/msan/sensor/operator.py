@@ -18,7 +18,7 @@ MIDDLE_FREQUENCY = 0.3  # cycles per coarse pixel: about where restoring gains t
 
 KERNEL_RADIUS = 5  # coarse pixels: the detector's two, two for a blur of up to 1, and the processor's one
 EQUALISER_RADIUS = 4
-CONSISTENCY_RADIUS = 3
+CONSISTENCY_RADIUS = 4
 
 # The equaliser raises nothing further than this, since it would raise the errors of a calibration too.
 MAX_GAIN = 3.0

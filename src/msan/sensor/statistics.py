@@ -2,8 +2,10 @@
 
 from torch import Tensor
 
-from msan.sensor.filters import erode, smooth
+from msan.sensor.filters import dilate, erode, smooth
 
+DETAIL_RADIUS = 3
+FLATTEST_SHARE = 0.02
 MIN_CHANGES = 6  # along a column, for its being a copy to be no accident
 
 
@@ -14,6 +16,19 @@ def contrast_of(images: Tensor, valid: Tensor | None = None) -> Tensor:
     steps = images.diff(dim=-2), images.diff(dim=-1)
     energy = sum((pair * step**2).sum((-2, -1)) for pair, step in zip(pairs, steps, strict=True))
     return (energy / (pairs[0].sum((-2, -1)) + pairs[1].sum((-2, -1))).clamp(min=1)).sqrt()
+
+
+def detail_amplitude(image: Tensor) -> Tensor:
+    """How far the pixels around each one typically stand from their smoothed surroundings."""
+    return smooth((image - smooth(image, 3, 1.0)).abs(), 2 * DETAIL_RADIUS - 1, 1.2)
+
+
+def noise_floor(windows: Tensor, valid: Tensor) -> float:
+    """The detail on the flattest ground of (window, row, column) pixels, unless that is saturated or a gap."""
+    amplitude, whole = detail_amplitude(windows[:, None]), erode(valid[:, None].float(), DETAIL_RADIUS) > 0
+    varying = dilate(windows[:, None]) > erode(windows[:, None])
+    amplitudes = amplitude[whole & varying][::7]
+    return float(amplitudes.quantile(FLATTEST_SHARE)) if len(amplitudes) else 0
 
 
 def blockiness(windows: Tensor, valid: Tensor) -> float:

@@ -61,7 +61,7 @@ class Step:
     @cached_property
     def shown(self) -> list[int]:
         """The bands that VGG and the discriminators see. Of more than three, each has its turn."""
-        return sorted(self.rng.permutation(self.model.bands)[:RGB].tolist())
+        return sorted(self.rng.permutation(self.batch.pixels.shape[1])[:RGB].tolist())
 
     def restore(self, pair: Pair, with_error: bool = False) -> Estimate:
         return self.model(pair.coarse, pair.sensor, pair.contrast, with_error)
