@@ -69,7 +69,7 @@ def test_stacked_files_keep_their_own_gaps_however_each_declares_them():
 @pytest.mark.parametrize(
     ("other", "cause"),
     [
-        ({"transform": at(0.5, 0)}, "does not align"),
+        ({"transform": at(0, 0) @ Affine.rotation(5)}, "does not align"),
         ({"transform": at(0, 0, 1.5)}, "does not align"),
         ({"crs": "EPSG:32634"}, "does not align"),
         ({"transform": at(0, 48)}, "no area in common"),

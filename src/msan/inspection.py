@@ -10,7 +10,7 @@ from msan.calibration import BandCalibration, Calibrator, findings
 from msan.errors import MsanError
 from msan.files import StrPath
 from msan.model import is_model_file, load_model
-from msan.options import Blur, Bounds, Negatives, Nodata, Overrides, Reading, Role
+from msan.options import Blur, Bounds, Guide, Negatives, Nodata, Overrides, Reading, Role
 from msan.raster import Band, Sources, discover, open_scenes, session
 from msan.sensor import SCALES
 
@@ -26,6 +26,7 @@ def info(
     roles: Mapping[int, Role] | None = None,
     stack: bool = False,
     mosaic: bool = False,
+    guide: Guide = None,
     blur: Blur = "auto",
     negatives: Negatives = "auto",
     calibration: StrPath | None = None,
@@ -34,7 +35,7 @@ def info(
 
     Args:
         sources: One raster, as a path, URL or open rasterio dataset; those of a stack or mosaic; or a model file.
-        bands, bounds, nodata, roles, stack, mosaic: How to read the raster, as in `upscale`.
+        bands, bounds, nodata, roles, stack, mosaic, guide: How to read the raster, as in `upscale`.
         blur, negatives, calibration: What to use in place of measuring, as in `upscale`.
 
     Returns:
@@ -47,7 +48,7 @@ def info(
     Example:
         >>> msan.info("scene.tif")["bands"][0]["blur"]
     """
-    reading = Reading.checked(bands, bounds, nodata, roles, stack, mosaic)
+    reading = Reading.checked(bands, bounds, nodata, roles, stack, mosaic, guide)
     overrides = Overrides.checked(blur, negatives, calibration)
     if path := _model_file(sources):
         if reading != Reading() or overrides != Overrides():

@@ -1,5 +1,6 @@
 """The options that every verb shares, checked once and turned into two small values."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -13,6 +14,7 @@ Role = Literal["imagery", "classes", "alpha"]
 Bounds = tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
 Nodata = Literal["none"] | float | None
 Blur = Literal["auto"] | float
+Guide = StrPath | Sequence[StrPath] | None  # or "none"
 Negatives = Literal["auto", "allow", "clip"]
 
 MAX_BLUR = 1.0
@@ -29,6 +31,7 @@ class Reading(BaseModel):
     roles: dict[PositiveInt, Role] = {}
     stack: bool = False
     mosaic: bool = False
+    guide: Literal["none"] | list[str] | None = None
 
     @classmethod
     def checked(
@@ -39,19 +42,29 @@ class Reading(BaseModel):
         roles: Mapping[int, Role] | None,
         stack: bool,
         mosaic: bool,
+        guide: Guide = None,
     ) -> Self:
         with validating("Bad option"):
             reading = cls.model_validate(
                 {"bands": bands, "bounds": bounds, "nodata": nodata, "roles": roles or {}}
-                | {"stack": stack, "mosaic": mosaic}
+                | {"stack": stack, "mosaic": mosaic, "guide": _guide_names(guide)}
             )
         if reading.bounds:
             west, south, east, north = reading.bounds
             if not (west < east and south < north):
                 raise MsanError("--bounds takes west, south, east, north, with west below east and south below north.")
-        if stack and mosaic:
-            raise MsanError("--stack and --mosaic do not combine. Stack each tile's bands into a VRT first.")
         return reading
+
+
+def _guide_names(guide: Guide) -> str | list[str] | None:
+    given = [] if guide is None else list(guide) if isinstance(guide, list | tuple) else [guide]
+    if not all(isinstance(name, str | os.PathLike) for name in given):
+        raise MsanError("The guide of a file is a path or a list of paths, and that of an array is an array.")
+    if "none" not in (names := [os.fspath(name) for name in given]):
+        return names or None
+    if len(names) > 1:
+        raise MsanError("--guide none turns guiding off, so it does not combine with another --guide.")
+    return "none"
 
 
 class Overrides(BaseModel):

@@ -30,7 +30,7 @@ def demo(quiet: bool, **arguments: Any) -> None:
 @main.command(epilog="Example: msan upscale scene.tif -o sharper.tif")
 @click.argument("sources", nargs=-1, required=True, metavar="SRC...")
 @click.option("-o", "--output", required=True, metavar="DST", help="A file, or a folder for several sources.")
-@options.scale
+@options.scale_or_1
 @options.model
 @click.option("--uncertainty", metavar="FILE", help="Also write each pixel's expected error.")
 @click.option("--cog", is_flag=True, help="Write a Cloud Optimized GeoTIFF.")

@@ -60,6 +60,7 @@ reading = together(
     ),
     click.option("--stack", is_flag=True, help="The sources are the bands of one raster."),
     click.option("--mosaic", is_flag=True, help="The sources are adjacent tiles."),
+    click.option("--guide", multiple=True, metavar="FILE|none", help="A finer raster whose detail guides the bands."),
     click.option(
         "--blur",
         type=_number_or("auto"),
@@ -74,6 +75,11 @@ computing = together(
     click.option("--precision", type=click.Choice(["auto", "float32", "bfloat16"]), default="auto"),
 )
 scale = click.option("--scale", type=click.Choice([2, 3, 4]), help="[default: 4, or the model's]")
+scale_or_1 = click.option(
+    "--scale",
+    type=click.Choice([1, 2, 3, 4]),
+    help="From the finest band that is written.  [default: 4, or the model's]",
+)
 look = click.option("--look", type=click.Choice(["faithful", "sharp"]), help="sharp synthesises texture.")
 model = together(click.option("--model", metavar="FILE", help="A model from `msan train`.  [default: bundled]"), look)
 overwrite = click.option("--overwrite", is_flag=True, help="Replace existing outputs.")

@@ -16,7 +16,7 @@ from msan.files import StrPath, identities, refuse_to_replace
 from msan.inference import Plan, Settings, chosen_model
 from msan.metrics import LPIPS
 from msan.model import Look, Model, Precision, choose_device
-from msan.options import MAX_BLUR, Blur, Bounds, Negatives, Nodata, Overrides, Reading, Role
+from msan.options import MAX_BLUR, Blur, Bounds, Guide, Negatives, Nodata, Overrides, Reading, Role
 from msan.progress import OnProgress, share, silent
 from msan.raster import Scene, Sources, discover, open_scenes, session
 from msan.sensor import SCALES
@@ -41,6 +41,7 @@ def evaluate(
     roles: Mapping[int, Role] | None = None,
     stack: bool = False,
     mosaic: bool = False,
+    guide: Guide = None,
     blur: Blur = "auto",
     negatives: Negatives = "auto",
     calibration: StrPath | None = None,
@@ -61,7 +62,7 @@ def evaluate(
         add_blur: A Gaussian sigma, in reduced pixels, to add in the reduction without telling the model.
         lpips: Add LPIPS, which downloads VGG-16 once.
         vgg: Add LPIPS, with VGG-16 from this hub name or file.
-        bands, bounds, nodata, roles, stack, mosaic: How to read the sources and the reference, as in `upscale`.
+        bands, bounds, nodata, roles, stack, mosaic, guide: How to read the sources and the reference, as in `upscale`.
         blur, negatives, calibration: What to use in place of measuring, as in `upscale`.
         device, precision: Where and how the network runs, as in `upscale`.
         overwrite: Replace an existing report.
@@ -77,7 +78,7 @@ def evaluate(
         >>> scores = msan.evaluate("scene.tif").mean
         >>> scores["model"].psnr - scores["bicubic"].psnr
     """
-    reading = Reading.checked(bands, bounds, nodata, roles, stack, mosaic)
+    reading = Reading.checked(bands, bounds, nodata, roles, stack, mosaic, guide)
     overrides = Overrides.checked(blur, negatives, calibration)
     if not 0 <= add_blur <= MAX_BLUR:
         raise MsanError(f"--add-blur is a sigma from 0 to {MAX_BLUR:g} reduced pixels, not {add_blur}.")

@@ -1,5 +1,6 @@
 """Between a layer's pixels and the tile function: windows, NumPy, and a GPU that runs out of memory."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,11 +37,11 @@ class Enlarger:
     @property
     def network_scale(self) -> int:
         """As far as the model goes. Bicubic does the rest of the factor."""
-        return max(scale for scale in self.model.card.scales if self.factor % scale == 0)
+        return max((scale for scale in self.model.card.scales if self.factor % scale == 0), default=1)
 
     @cached_property
     def halo(self) -> int:
-        return tile_halo(self.model, self.network_scale, self.factor, self.with_uncertainty)
+        return 0 if self.factor == 1 else tile_halo(self.model, self.network_scale, self.factor, self.with_uncertainty)
 
     @cached_property
     def _calibration(self) -> TileCalibration:
@@ -69,6 +70,9 @@ class Enlarger:
         values, known = as_tensors(pixels.cut(seen.within(src_window)))
         valid = None if known.all() else known
         margins = Margins(*(abs(inner - outer) for inner, outer in zip(core, seen, strict=True)))
+        if self.factor == 1:
+            copy = values.where(known, 0)[0, self.outputs].numpy()
+            return [copy, np.zeros(copy.shape, np.float32)] if self.with_uncertainty else [copy]
         if self.is_baseline:
             return [bicubic_tile(values, valid, self._calibration, self.factor, margins)[0, self.outputs].numpy()]
         try:
@@ -82,6 +86,11 @@ class Enlarger:
         halves = [self._enlarge(pixels, src_window, half) for half in core.halves()]
         axis = -2 if core.shape[0] > core.shape[1] else -1
         return [np.concatenate(planes, axis) for planes in zip(*halves, strict=True)]
+
+
+def factor_for(model: Model, wanted: int) -> int:
+    """The least factor from `wanted` up that the model has a share in. Resampling takes back any excess."""
+    return 1 if wanted == 1 else min(math.ceil(wanted / scale) * scale for scale in model.card.scales)
 
 
 def nearest(array: np.ndarray, src_window: Box, dst_window: Box, factor: int) -> np.ndarray:

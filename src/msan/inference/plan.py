@@ -1,24 +1,25 @@
 """One scene's enlargement, as independent tasks."""
 
 import math
+import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from msan.calibration import Calibration, findings
 from msan.inference import local
-from msan.inference.enlarger import Enlarged, Enlarger, nearest
+from msan.inference.enlarger import Enlarged, Enlarger, factor_for
 from msan.inference.settings import Settings
 from msan.model import BandGroup, band_groups
-from msan.raster import Box, Layer, Pixels, Scene, Storage
+from msan.raster import Box, Layer, Pixels, Resampling, Scene, Storage
 from msan.raster.write import BLOCK
 
 # Output pixels a side, by scale: about 350 input pixels, and a whole number of the file's blocks.
 # Larger ones are a few percent quicker, but take two cores past 1.5 GB.
-TILES = {2: 768, 3: 1024, 4: 1280}
+TILES = {1: 768, 2: 768, 3: 1024, 4: 1280}
 GPU_TILES = 3  # a GPU takes this many a side at once, which fills it as a batch would and wastes less on halos
 TILE_BYTES = 2**26  # of input, so that hundreds of bands get smaller tiles
 
@@ -60,27 +61,39 @@ class Plan:
                     yield from self._layer_tasks(tile, layer, chosen, with_mask)
 
     def _layer_tasks(self, tile: Box, layer: Layer, bands: set[int], with_mask: bool) -> Iterator[Task]:
-        factor = self.scale * layer.placement.ratio
-        dst_window = layer.placement.from_output(tile, self.scale)
-        src_window = dst_window.reduced(factor).grown(self.halo) & layer.reader.extent
+        def windows(factor: int) -> tuple[Resampling, Box]:
+            """From the layer enlarged by `factor` to the output, and the window of that which the tile needs."""
+            resampling = Resampling.to_output(layer.placement, factor, self.scale)
+            return resampling, resampling.src_window(tile) & layer.reader.extent.enlarged(factor)
+
+        passes = [each for each in self._passes if each.layer is layer and bands.intersection(each.group.outputs)]
+        needed = [windows(x.factor)[1].reduced(x.factor).grown(x.halo) for _, _, x in passes]
+        src_window = (
+            reduce(operator.or_, needed, layer.placement.covering(tile.reduced(self.scale))) & layer.reader.extent
+        )
         source = layer.read(src_window, layer.positions)
 
         def pixels_of(positions: Sequence[int]) -> Pixels:
             return source.cut([layer.positions.index(position) for position in positions])
 
+        def nearest(array: np.ndarray) -> np.ndarray:
+            return windows(1)[0].nearest(array, src_window, tile)
+
         def enlarge(group: BandGroup, enlarger: Enlarger) -> Result:
-            return Result(tile, group.outputs, *enlarger(pixels_of(group.inputs), src_window, dst_window))
+            resampling, window = windows(enlarger.factor)
+            (values, valid), uncertainty = enlarger(pixels_of(group.inputs), src_window, window)
+            pixels = Pixels(resampling.within_range(values, window, tile), resampling.nearest(valid, window, tile))
+            uncertainty = None if uncertainty is None else resampling.nearest(uncertainty, window, tile)
+            return Result(tile, group.outputs, pixels, uncertainty)
 
         def repeat(positions: list[int]) -> Result:
-            pixels = Pixels(*(nearest(array, src_window, dst_window, factor) for array in pixels_of(positions)))
+            pixels = Pixels(*map(nearest, pixels_of(positions)))
             if not with_mask:
                 return Result(tile, positions, pixels)
             shown = np.max(source.valid[[band.role != "alpha" for band in layer.reader.bands]], axis=0)
-            return Result(tile, positions, pixels, mask=nearest(shown, src_window, dst_window, factor))
+            return Result(tile, positions, pixels, mask=nearest(shown))
 
-        for own_layer, group, enlarger in self._passes:
-            if own_layer is layer and bands.intersection(group.outputs):
-                yield partial(enlarge, group, enlarger)
+        yield from (partial(enlarge, group, enlarger) for _, group, enlarger in passes)
         if (classes_and_alpha := sorted(bands.intersection(layer.positions) - set(layer.imagery))) or with_mask:
             yield partial(repeat, classes_and_alpha)
 
@@ -104,7 +117,7 @@ class Plan:
     def _passes(self) -> list[Pass]:
         model, passes = self.settings.model, []
         for layer in self.scene.layers:
-            factor = self.scale * layer.placement.ratio
+            factor = factor_for(model, self.scale * layer.placement.ratio)
             for group in band_groups(layer.imagery, model.bands):
                 bands = [self.calibration[position] for position in group.inputs]
                 enlarger = Enlarger(
@@ -141,7 +154,7 @@ class Plan:
             position: self.calibration[position].blur_to_undo(enlarger.network_scale)
             for _, group, enlarger in self._passes
             for position in group.outputs
-            if self.settings.model.uses_sensor and self.calibration[position].strength
+            if self.settings.model.uses_sensor and self.calibration[position].strength and enlarger.factor > 1
         }
 
     @property

@@ -14,9 +14,9 @@ from msan.inference.destinations import Destinations
 from msan.inference.job import Upscaled
 from msan.inference.settings import Settings, chosen_model
 from msan.model import Look, Model, Precision
-from msan.options import Blur, Bounds, Negatives, Nodata, Overrides, Reading, Role
+from msan.options import Blur, Bounds, Guide, Negatives, Nodata, Overrides, Reading, Role
 from msan.progress import OnProgress, silent
-from msan.raster import Sources, discover, session
+from msan.raster import Sources, as_tiles, discover, session
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -49,6 +49,7 @@ def upscale(
     roles: Mapping[int, Role] | None = ...,
     stack: bool = ...,
     mosaic: bool = ...,
+    guide: Guide = ...,
     blur: Blur = ...,
     negatives: Negatives = ...,
     calibration: StrPath | None = ...,
@@ -93,6 +94,7 @@ def upscale(
     roles: Mapping[int, Role] | None = None,
     stack: bool = False,
     mosaic: bool = False,
+    guide: Guide = None,
     blur: Blur = "auto",
     negatives: Negatives = "auto",
     calibration: StrPath | None = None,
@@ -110,7 +112,7 @@ def upscale(
         sources: A path, URL, folder or open rasterio dataset, or a list of them. Or else one NumPy, Dask or xarray
             array, whose axes are `([date,] [band,] row, column)` unless it names them.
         output: The file to write, or a folder for several sources. An array takes none.
-        scale: 2, 3 or 4. By default the largest that the model has.
+        scale: 1, 2, 3 or 4, counted from the finest band that is written. By default the largest that the model has.
         model: A model file, or what `load_model` returned. By default the bundled one.
         look: Which bundled model: "faithful", or "sharp", which synthesises texture.
         uncertainty: Where to write each pixel's expected absolute error too.
@@ -121,7 +123,10 @@ def upscale(
         nodata: The value that marks gaps, in place of the source's own, or "none".
         roles: What bands hold, by number: "imagery", "classes" or "alpha". Only imagery is sharpened.
         stack: The sources are the bands of one raster.
-        mosaic: The sources are adjacent tiles, which share a calibration and meet without seams.
+        mosaic: The sources are adjacent tiles, which share a calibration and meet without seams. With `stack`, the
+            files of each folder are one tile.
+        guide: A finer raster of the same ground, or several, whose detail guides the sources. "none" turns off
+            guiding, also by the sources' own finer bands.
         blur: The Gaussian sigma to undo, from 0 to 1 input pixels. "auto" measures it.
         negatives: "allow" or "clip" results below zero. "auto" allows them in bands that have such values.
         calibration: A file from `msan info --json`, to use in place of measuring.
@@ -143,11 +148,13 @@ def upscale(
     Example:
         >>> msan.upscale("scene.tif", "sharper.tif", scale=2, bands=[3, 2, 1])
     """
-    reading = Reading.checked(bands, bounds, nodata, roles, stack, mosaic)
+    reading = Reading.checked(bands, bounds, nodata, roles, stack, mosaic, guide)
     overrides = Overrides.checked(blur, negatives, calibration)
     is_array = hasattr(sources, "nbytes")
     network = chosen_model(model, look, "cpu" if scheduler or is_array else device, precision)
-    settings = Settings(network, network.card.scale_for(scale), bool(uncertainty), tile, device, precision)
+    settings = Settings(
+        network, 1 if scale == 1 else network.card.scale_for(scale), bool(uncertainty), tile, device, precision
+    )
     calibrator = settings.calibrator(overrides)
 
     if is_array:
@@ -163,6 +170,7 @@ def upscale(
         output, uncertainty = _absolute(output), uncertainty and _absolute(uncertainty)
     with session():
         found = discover(sources, stack, [Path(path) for path in (output, uncertainty) if path], bool(scheduler))
+        found = as_tiles(found, reading)
         writing = Writing(Destinations(found, output, uncertainty), cog, co or {}, overwrite)
         batch = Batch(found, reading, calibrator, settings, writing)
         if dry_run:

@@ -4,10 +4,12 @@ from msan.raster.bands import Band, with_tags
 from msan.raster.discover import Source, Sources, discover
 from msan.raster.gdal import session
 from msan.raster.grid import Box, Grid
-from msan.raster.opening import open_scene, open_scenes
+from msan.raster.guides import Guides
+from msan.raster.opening import as_tiles, open_scene, open_scenes
 from msan.raster.parts import Parts
 from msan.raster.reader import Pixels, Reader
 from msan.raster.readers.array import Array, ArrayReader
+from msan.raster.resampling import Resampling
 from msan.raster.scene import Layer, Scene
 from msan.raster.storage import Storage
 from msan.raster.write import Output, tags_of
@@ -18,15 +20,18 @@ __all__ = [
     "Band",
     "Box",
     "Grid",
+    "Guides",
     "Layer",
     "Output",
     "Parts",
     "Pixels",
     "Reader",
+    "Resampling",
     "Scene",
     "Source",
     "Sources",
     "Storage",
+    "as_tiles",
     "discover",
     "open_scene",
     "open_scenes",

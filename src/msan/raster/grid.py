@@ -17,6 +17,7 @@ from rasterio.transform import rowcol
 from msan.raster.gdal import explaining
 
 ALIGNMENT = 0.01  # of a pixel: files round their corners and pixel sizes
+MAX_STRETCH = 0.05  # how far from a whole ratio the pixel sizes of a stack may be
 
 
 class Box(NamedTuple):
@@ -103,34 +104,29 @@ class Placement(NamedTuple):
     top: float = 0  # in the base's pixels
     left: float = 0
     ratio: int = 1  # base pixels to one of its own
+    stretch: tuple[float, float] = 1, 1  # its pixels' height and width, as shares of what the ratio says
+
+    @property
+    def pixel_size(self) -> tuple[float, float]:
+        return self.ratio * self.stretch[0], self.ratio * self.stretch[1]
 
     @property
     def is_aligned(self) -> bool:
-        return self.top % 1 == self.left % 1 == 0
-
-    @property
-    def lattice(self) -> "Placement":
-        """The same for all grids whose pixels coincide."""
-        return Placement(self.top % self.ratio, self.left % self.ratio, self.ratio)
+        return self.top % 1 == self.left % 1 == 0 and self.stretch == (1, 1)
 
     def relative_to(self, box: Box) -> "Placement":
         """On the base cut to `box`."""
-        return Placement(self.top - box.top, self.left - box.left, self.ratio)
+        return self._replace(top=self.top - box.top, left=self.left - box.left)
 
     def footprint(self, box: Box) -> Box:
         """The base pixels that lie wholly within a box of its own."""
-        own = box.enlarged(self.ratio)
-        first, last = (own.top + self.top, own.left + self.left), (own.bottom + self.top, own.right + self.left)
-        return Box(*map(math.ceil, first), *map(math.floor, last))
+        edges = (np.reshape(box, (2, 2)) * self.pixel_size + self[:2]).round(5)
+        return Box(*map(math.ceil, edges[0]), *map(math.floor, edges[1]))
 
     def covering(self, box: Box) -> Box:
         """Its own pixels that cover a box of the base."""
-        first, last = (box.top - self.top, box.left - self.left), (box.bottom - self.top, box.right - self.left)
-        return Box(*map(math.floor, first), *map(math.ceil, last)).reduced(self.ratio)
-
-    def from_output(self, box: Box, scale: int) -> Box:
-        """A box of the base enlarged `scale` times, counted from this grid's corner, to the nearest pixel."""
-        return box.shifted(-round(self.top * scale), -round(self.left * scale))
+        edges = ((np.reshape(box, (2, 2)) - self[:2]) / self.pixel_size).round(5)
+        return Box(*map(math.floor, edges[0]), *map(math.ceil, edges[1]))
 
 
 @dataclass(frozen=True)
@@ -191,17 +187,30 @@ class Grid:
         return Box(*map(math.floor, pixels.min(1)), *map(math.ceil, pixels.max(1))) & self.box
 
     def locate(self, other: "Grid") -> Placement | None:
-        """Where `other` lies on this grid. None unless its pixels are a whole multiple of these, and parallel."""
+        """Where `other` lies on this grid. None unless its pixels are parallel, and near a whole multiple of these."""
         if not (self.transform and other.transform):
             return Placement() if self._georeferencing == other._georeferencing else None
-        relative = ~self.transform @ other.transform
-        top, left = (round(edge) if abs(edge - round(edge)) <= ALIGNMENT else edge for edge in (relative.f, relative.c))
-        ratio = round(relative.a)
-        corners = [(0, 0), (other.width, 0), (0, other.height)]
-        errors = [math.dist(relative @ (x, y), (left + ratio * x, top + ratio * y)) for x, y in corners]
-        if (self.crs and other.crs and self.crs != other.crs) or ratio < 1 or max(errors) > ALIGNMENT:
+        if not (measured := self.offsets_and_sizes(other)):
             return None
-        return Placement(top, left, ratio)
+        top, left, height, width = measured
+        ratio = max(1, round(width))
+        stretch = height / ratio, width / ratio
+        return Placement(top, left, ratio, stretch) if all(abs(x - 1) <= MAX_STRETCH for x in stretch) else None
+
+    def offsets_and_sizes(self, other: "Grid") -> tuple[float, float, float, float] | None:
+        """The top and left of a parallel grid, and its pixels' height and width, all in this one's pixels."""
+        if not (self.transform and other.transform) or (self.crs and other.crs and self.crs != other.crs):
+            return None
+        relative = ~self.transform @ other.transform
+        skew = max(abs(relative.b) * other.height, abs(relative.d) * other.width)
+        if skew > ALIGNMENT or min(relative.a, relative.e) <= 0:
+            return None
+
+        def rounded(value: float, times: int = 1) -> float:
+            return round(value) if abs(value - round(value)) * times <= ALIGNMENT else value
+
+        sizes = rounded(relative.e, other.height), rounded(relative.a, other.width)
+        return rounded(relative.f), rounded(relative.c), *sizes
 
     @property
     def pixel_area(self) -> float:

@@ -1,12 +1,12 @@
-"""From sources to scenes: open the files, stack the chosen bands, join a mosaic's tiles, and cut to the bounds."""
+"""From sources to scenes: open the files, stack the chosen bands, join a mosaic's tiles, add guides, and cut."""
 
 import logging
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import reduce
-from pathlib import PurePath
+from functools import cache, reduce
+from pathlib import Path, PurePath
 
 from msan.errors import MsanError
 from msan.files import StrPath
@@ -15,6 +15,7 @@ from msan.raster.bands import Tags
 from msan.raster.discover import Source, discover
 from msan.raster.gdal import opened
 from msan.raster.grid import Box, Grid, Placement
+from msan.raster.guides import guides_for
 from msan.raster.reader import Reader
 from msan.raster.readers.file import FileReader
 from msan.raster.readers.mosaic import MosaicReader, MosaicTileReader, Tile
@@ -28,7 +29,7 @@ def open_scenes(
     sources: Sequence[Source], reading: Reading, on_error: Callable[[MsanError], None] | None = None
 ) -> list[Scene]:
     """A scene for each source. Given `on_error`, one of several that cannot be used goes there and the rest go on."""
-    scenes = []
+    scenes, sources = [], as_tiles(sources, reading)
     for source in sources:
         try:
             scenes.append(_open(source, reading))
@@ -38,7 +39,18 @@ def open_scenes(
             on_error(error)
     if scenes and reading.mosaic:
         scenes = _as_mosaic(scenes)
+    scenes = _guided(scenes, reading) if scenes and reading.guide else scenes
     return _within(scenes, reading.bounds) if scenes and reading.bounds else scenes
+
+
+def as_tiles(sources: Sequence[Source], reading: Reading) -> list[Source]:
+    """With both --stack and --mosaic, the files of each folder are one tile, which takes the folder's name."""
+    if not (reading.stack and reading.mosaic):
+        return list(sources)
+    folders: dict[Path, list[Source]] = defaultdict(list)
+    for member in (member for source in sources for member in source.members or [source]):
+        folders[Path(member.path).absolute().parent].append(member)
+    return [Source(files[0].path, PurePath(folder.name), members=files) for folder, files in folders.items()]
 
 
 def open_scene(path: StrPath) -> Scene:
@@ -71,7 +83,31 @@ def _open(source: Source, reading: Reading) -> Scene:
     used = sorted((file for file in files if file in order), key=order.index)
     grid, layers = _stacked(used, chosen)
     notes = [f"{PurePath(file.name).name}: {note}" if len(used) > 1 else note for file in used for note in file.notes]
-    return Scene(source, grid, layers, files, _common_tags(used), notes)
+    left_out = [[b for n, b in enumerate(bands, 1) if b.reader is file and n not in numbers] for file in files]
+    unwritten = [StackReader.aligned(members[0].reader.grid, members) for members in left_out if members]
+    guides = [reader for reader in unwritten if any(guides_for(layer.reader.grid, [reader]) for layer in layers)]
+    return Scene(source, grid, layers, files, _common_tags(used), notes, guides=guides)
+
+
+def _guided(scenes: Sequence[Scene], reading: Reading) -> list[Scene]:
+    """With the user's guides, or with none at all."""
+    sources = [] if reading.guide in (None, "none") else discover(reading.guide or [])
+    files = [FileReader(source, "none" if reading.nodata == "none" else None, {}) for source in sources]
+    for file in files:
+        if not any(guides_for(layer.reader.grid, [file]) for scene in scenes for layer in scene.layers):
+            raise MsanError(
+                f"{file.name} ({file.grid}) cannot guide {scenes[0].source.path} ({scenes[0].grid}). A guide is "
+                "imagery of the same ground, in the same CRS, with pixels of half the size or less. Warp it if need be."
+            )
+
+    @cache  # the tiles of a mosaic go on sharing it
+    def guided(scene: Scene) -> Scene:
+        scene = replace(scene, mosaic=scene.mosaic and guided(scene.mosaic))
+        if not files:
+            return replace(scene, guides=(), is_guided=False)
+        return replace(scene, files=[*scene.files, *files], guides=[*scene.guides, *files])
+
+    return [guided(scene) for scene in scenes]
 
 
 def _subdatasets(source: Source) -> list[Source]:
@@ -98,63 +134,84 @@ def _common_tags(files: Sequence[FileReader]) -> Tags:
 def _stacked(files: Sequence[FileReader], bands: Sequence[StackedBand]) -> tuple[Grid, list[Layer]]:
     """The finest grid among the files, over their common extent, and a layer for each lattice of pixels."""
     finest = min(files, key=lambda file: file.grid.pixel_area)
-    placements: dict[Reader, Placement] = {
-        file: _aligned(file.grid, file.name, finest.grid, finest.name, "stacked") for file in files
-    }
-    footprints = {file: placement.footprint(file.grid.box) for file, placement in placements.items()}
-    common = reduce(operator.and_, footprints.values())
+    placements = {file: _placed(file.grid, file.name, finest.grid, finest.name, "stacked") for file in files}
+    common = reduce(operator.and_, (placement.footprint(file.grid.box) for file, placement in placements.items()))
     if not common.area:
         raise MsanError("The stacked files have no area in common. For adjacent tiles, use --mosaic.")
 
-    lattices: dict[Placement, list[int]] = defaultdict(list)
-    for position, band in enumerate(bands):
-        lattices[placements[band.reader].lattice].append(position)
+    lattices: dict[Reader, dict[Reader, Box]] = {}  # by the first file of each: where all its files lie on that one
+    for file in files:
+        first = next((first for first in lattices if _box_on(first.grid, file.grid)), file)
+        lattices.setdefault(first, {})[file] = _box_on(first.grid, file.grid) or file.grid.box
     layers = []
-    for lattice, positions in lattices.items():
-        members = [bands[position] for position in positions]
-        first = members[0].reader
-        shared = reduce(operator.and_, (footprints[member.reader] for member in members))
-        placement = Placement(shared.top, shared.left, lattice.ratio)
-        boxes = {member.reader: placement.covering(footprints[member.reader]) for member in members}
-        reader = StackReader(first.grid.cropped(placements[first].covering(shared)), members, boxes)
-        layers.append(Layer(reader, positions, placement, reader.grid.box).cropped(common))
+    for base, boxes in lattices.items():
+        positions = [position for position, band in enumerate(bands) if band.reader in boxes]
+        shared = reduce(operator.and_, boxes.values())
+        members, grid = [bands[position] for position in positions], base.grid.cropped(shared)
+        reader = StackReader(grid, members, {file: box.relative_to(shared) for file, box in boxes.items()})
+        layers.append(Layer(reader, positions, finest.grid.locate(grid) or Placement(), grid.box).cropped(common))
     crs = next((file.grid.crs for file in files if file.grid.crs), None)  # some subdatasets leave it out
     return replace(finest.grid.cropped(common), crs=crs), layers
 
 
-def _as_mosaic(scenes: Sequence[Scene]) -> list[Scene]:
-    """The same scenes, reading their halos from one another."""
-    first = scenes[0]
-    boxes = [_box_in_mosaic(scene, first) for scene in scenes]
-    extent = reduce(operator.or_, boxes)
-    tiles = [Tile(scene.layers[0].reader, box.relative_to(extent)) for scene, box in zip(scenes, boxes, strict=True)]
-    reader = MosaicReader(first.grid.cropped(extent), first.bands, tiles)
-    mosaic = replace(Scene.of(reader, "the mosaic"), files=[file for scene in scenes for file in scene.files])
-    return [
-        replace(scene, layers=[Layer.of(MosaicTileReader(tile, reader))], mosaic=mosaic)
-        for scene, tile in zip(scenes, tiles, strict=True)
-    ]
-
-
-def _box_in_mosaic(scene: Scene, first: Scene) -> Box:
-    placement = _aligned(scene.grid, scene.source.path, first.grid, first.source.path, "in one mosaic")
-    same_bands = [(b.role, b.dtype) for b in scene.bands] == [(b.role, b.dtype) for b in first.bands]
-    if placement.ratio != 1 or not same_bands or not scene.grid.transform:
-        raise MsanError(
-            f"{scene.source.path} and {first.source.path} cannot be in one mosaic: "
-            "its tiles must be georeferenced, with the same pixel size, bands and data type."
-        )
-    return placement.footprint(scene.grid.box)
-
-
-def _aligned(grid: Grid, path: str, base: Grid, base_path: str, how: str) -> Placement:
+def _box_on(base: Grid, grid: Grid) -> Box | None:
+    """Where a grid lies on another, if their pixels coincide."""
     placement = base.locate(grid)
-    if placement is None or not placement.is_aligned:
+    return placement.footprint(grid.box) if placement and placement.is_aligned and placement.ratio == 1 else None
+
+
+def _placed(grid: Grid, path: str, base: Grid, base_path: str, how: str) -> Placement:
+    if (placement := base.locate(grid)) is None:
         raise MsanError(
             f"{path} ({grid}) does not align with {base_path} ({base}), so they cannot be {how}. "
             "Warp them to one grid first."
         )
     return placement
+
+
+def _as_mosaic(scenes: Sequence[Scene]) -> list[Scene]:
+    """The same scenes, with each layer and each guide reading its halo from its like in the others."""
+    first = scenes[0]
+    readers = [[*(layer.reader for layer in scene.layers), *scene.guides] for scene in scenes]
+    boxes = [_boxes_in_mosaic(scene, own, first, readers[0]) for scene, own in zip(scenes, readers, strict=True)]
+    wholes, tiles = [], []
+    for alike, places in zip(zip(*readers, strict=True), zip(*boxes, strict=True), strict=True):
+        extent = reduce(operator.or_, places)
+        members = [Tile(reader, box.relative_to(extent)) for reader, box in zip(alike, places, strict=True)]
+        wholes.append(whole := MosaicReader(alike[0].grid.cropped(extent), alike[0].bands, members))
+        tiles.append([MosaicTileReader(tile, whole) for tile in members])
+
+    count = len(first.layers)
+    grid = min((whole.grid for whole in wholes[:count]), key=lambda grid: grid.pixel_area)
+    layers = [
+        Layer(whole, layer.positions, grid.locate(whole.grid) or Placement(), whole.grid.box)
+        for layer, whole in zip(first.layers, wholes, strict=False)
+    ]
+    files = [file for scene in scenes for file in scene.files]
+    source = Source("the mosaic", PurePath("the mosaic"))
+    mosaic = Scene(source, grid, layers, files, instrument=first.instrument, guides=wholes[count:])
+    return [
+        replace(
+            scene,
+            layers=[replace(layer, reader=reader) for layer, reader in zip(scene.layers, own, strict=False)],
+            guides=own[count:],
+            mosaic=mosaic,
+        )
+        for scene, own in zip(scenes, zip(*tiles, strict=True), strict=True)
+    ]
+
+
+def _boxes_in_mosaic(scene: Scene, readers: Sequence[Reader], first: Scene, bases: Sequence[Reader]) -> list[Box]:
+    """Where each of a scene's readers lies on its like in the first scene."""
+    _placed(scene.grid, scene.source.path, first.grid, first.source.path, "in one mosaic")
+    ours, theirs = ([[(b.role, b.dtype) for b in reader.bands] for reader in each] for each in (readers, bases))
+    boxes = [box for base, reader in zip(bases, readers, strict=False) if (box := _box_on(base.grid, reader.grid))]
+    if ours != theirs or len(boxes) < len(readers) or not scene.grid.transform:
+        raise MsanError(
+            f"{scene.source.path} and {first.source.path} cannot be in one mosaic: its tiles must be georeferenced "
+            "on one grid, with the same pixel size, bands and data type."
+        )
+    return boxes
 
 
 def _within(scenes: Sequence[Scene], bounds: Bounds) -> list[Scene]:

@@ -9,8 +9,10 @@ from msan.fingerprint import digest
 from msan.raster.bands import Band, Tags
 from msan.raster.discover import Source
 from msan.raster.grid import Box, Grid, Placement
+from msan.raster.guides import Guides, guides_for
 from msan.raster.reader import Pixels, Reader
 from msan.raster.readers.file import FileReader
+from msan.raster.resampling import Resampling
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Scene:
     notes: Sequence[str] = ()  # what was decided while opening it
     mosaic: "Scene | None" = None  # that it is a tile of
     instrument: str | None = None  # that recorded it, if its product says
+    guides: Sequence[Reader] = ()  # finer bands that are not written. Their own grids place them
+    is_guided: bool = True  # false if the user wants no band to guide another
 
     @classmethod
     def of(cls, reader: Reader, name: str, notes: Sequence[str] = ()) -> "Scene":
@@ -83,10 +87,21 @@ class Scene:
         """Changes with any file that its result depends on."""
         return digest([file.signature for file in self.files], self.mosaic and self.mosaic.signature)
 
+    def finer_than(self, layer: Layer) -> list[Guides]:
+        """The bands that could guide a layer, written or not: a set for each ratio, finest first."""
+        others = [other.reader for other in self.layers if other is not layer]
+        return guides_for(layer.reader.grid, [*others, *self.guides])
+
     def cropped(self, box: Box) -> "Scene":
         return replace(self, grid=self.grid.cropped(box), layers=[layer.cropped(box) for layer in self.layers])
 
     def narrowed(self, halo: int) -> "Scene":
         """With only what it takes to read its area and a halo, to send to a worker."""
-        layers = [replace(layer, reader=layer.reader.narrowed(layer.area.grown(halo))) for layer in self.layers]
-        return replace(self, layers=layers, mosaic=None)
+        reach = self.grid.box.grown(halo * max(layer.placement.ratio for layer in self.layers))
+
+        def narrowed(guide: Reader) -> Reader:
+            onto_scene = Resampling.between(guide.grid, self.grid)
+            return guide.narrowed(onto_scene.src_window(reach)) if onto_scene else guide
+
+        layers = [replace(x, reader=x.reader.narrowed(x.placement.covering(reach))) for x in self.layers]
+        return replace(self, layers=layers, guides=[narrowed(guide) for guide in self.guides], mosaic=None)

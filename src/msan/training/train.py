@@ -16,7 +16,7 @@ from msan.errors import MsanError
 from msan.files import StrPath, identities, refuse_to_replace
 from msan.fingerprint import VERSION
 from msan.model import BANDS, Card, Model, Precision, build, choose_device, load_model
-from msan.options import Blur, Bounds, Negatives, Nodata, Overrides, Reading, Role
+from msan.options import Blur, Bounds, Guide, Negatives, Nodata, Overrides, Reading, Role
 from msan.progress import OnProgress, silent
 from msan.raster import Scene, Sources, discover, open_scenes, session
 from msan.training.checkpoint import State
@@ -71,6 +71,7 @@ def train(
     roles: Mapping[int, Role] | None = None,
     stack: bool = False,
     mosaic: bool = False,
+    guide: Guide = None,
     blur: Blur = "auto",
     negatives: Negatives = "auto",
     calibration: StrPath | None = None,
@@ -94,7 +95,7 @@ def train(
         from_scratch: Start from random weights.
         config: Settings to lay over the recipe, as a TOML file or a dictionary.
         seed: Of the first weights and of all sampling.
-        bands, bounds, nodata, roles, stack, mosaic: How to read the imagery, as in `upscale`.
+        bands, bounds, nodata, roles, stack, mosaic, guide: How to read the imagery, as in `upscale`.
         blur, negatives, calibration: What to use in place of measuring, as in `upscale`.
         device, precision: Where and how the network runs, as in `upscale`.
         overwrite: Replace an existing model, and discard the checkpoint of a different run.
@@ -111,7 +112,7 @@ def train(
         >>> msan.upscale("scene.tif", "sharper.tif", model=trained.path)
     """
     started, path = time.monotonic(), Path(output)
-    reading = Reading.checked(bands, bounds, nodata, roles, stack, mosaic)
+    reading = Reading.checked(bands, bounds, nodata, roles, stack, mosaic, guide)
     overrides = Overrides.checked(blur, negatives, calibration)
     choices = {"size": size, "scales": None if scale is None else [scale]}
     plan = load_recipe(recipe, config).changed({key: value for key, value in choices.items() if value is not None})

@@ -21,6 +21,11 @@ class StackReader(Reader):
         self.grid, self._members, self._boxes = grid, members, boxes
         self.bands = [member.band for member in members]
 
+    @classmethod
+    def aligned(cls, grid: Grid, members: Sequence[StackedBand]) -> "StackReader":
+        """Of readers that are all on `grid`."""
+        return cls(grid, members, {member.reader: grid.box for member in members})
+
     def read(self, window: Box, bands: Sequence[int]) -> Pixels:
         planes_of: dict[Reader, list[int]] = defaultdict(list)
         for plane, band in enumerate(bands):
