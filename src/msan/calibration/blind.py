@@ -20,7 +20,6 @@ WINDOWS = 32
 SHARPEST_SHARE = 0.15  # of the windows, by weight. No reading is softer than theirs by more than their scatter
 SCATTER = 0.03
 MIN_SPARSENESS = 1.3  # without edges it is 1.25
-MIN_SHARPENING = 0.1
 SHRINKAGE = 0.02  # by about this much, readings lean towards no softness at all
 # Soft optics look just like soft ground. Undoing this much where there is none raises detail about as far too high
 # as bicubic leaves it too low, so up to here a mistake is no worse than bicubic.
@@ -34,8 +33,7 @@ SAME_LOG_ODDS = 6
 POINT_SAMPLED_LOG_ODDS = -1.0
 POINT_SAMPLED_STRENGTH = 0.5
 POINT_SAMPLED_SHARPENING = 0.2
-OVERSHARPENED_LOG_ODDS = -1.0
-OVERSHARPENED_SOFTNESS = -0.17  # at most. It is about what bicubic takes away, so a mistake does no harm
+OVERSHARPENED_LOG_ODDS = -0.5
 
 
 class Known(NamedTuple):
@@ -86,14 +84,16 @@ def read_sensor(windows: Tensor, valid: Tensor, distinct: float) -> Reading | No
     windows, valid, evidence = fill_gaps(windows[chosen], valid[chosen]), valid[chosen], readable[chosen] * distinct
     readings = bundled_estimator()(windows, valid)
 
-    weights = evidence / readings.softness_error**2
+    # Calm water says nothing of the optics, however sure of it the estimator is.
+    telling = evidence * contrasts[chosen]
+    weights = telling / readings.softness_error**2
     sharpest = _mean_between(readings.softness, weights, 0, SHARPEST_SHARE)
     return Reading(
         softness=min(_mean_between(readings.softness, weights), sharpest + SCATTER),
         sharpening=_mean_between(readings.sharpening, weights),
         aliasing=_mean_between(readings.aliasing, weights),
-        point_sampled=_mean_between(readings.point_sampled, evidence),
-        oversharpened=_mean_between(readings.oversharpened, evidence),
+        point_sampled=_mean_between(readings.point_sampled, telling),
+        oversharpened=_mean_between(readings.oversharpened, telling),
         sparseness=sparseness(windows, valid),
         noise=math.exp(_mean_between(readings.log_noise, evidence / readings.log_noise_error**2)),
         windows=float(evidence.sum()),
@@ -122,17 +122,18 @@ def _estimated(band: BandCalibration, own: Reading, instrument: Reading, known: 
         return band.with_optics(Optics(aliasing=POINT_SAMPLING), "edges")
     if known:
         return band.with_optics(*known)
-    if instrument.sparseness < MIN_SPARSENESS and instrument.oversharpened < OVERSHARPENED_LOG_ODDS:
-        return band  # only edges tell soft optics from smooth ground
+    if instrument.sparseness < MIN_SPARSENESS:
+        return band  # only edges tell the optics from the ground
     return band.with_optics(_optics(instrument), "edges")
 
 
 def _optics(reading: Reading) -> Optics:
     """The blur that makes up the softness, beside the detector and the processor. Without room for any, sharpening."""
-    softness = min(reading.softness + min(max(reading.softness, 0), SHRINKAGE), MAX_SOFTNESS)
     if reading.oversharpened > OVERSHARPENED_LOG_ODDS:
-        softness = min(softness, OVERSHARPENED_SOFTNESS)
-    sharpening = reading.sharpening if reading.sharpening > MIN_SHARPENING else 0
+        softness, sharpening = min(reading.softness, 0), max(reading.sharpening, 0)
+    else:
+        softness, sharpening = max(reading.softness, 0), 0
+        softness = min(softness + min(softness, SHRINKAGE), MAX_SOFTNESS)
     unblurred = Optics(0, min(max(reading.aliasing, 0), AVERAGING), sharpening)
     variance = softness - float(unblurred.sensor.softness)
     if variance >= 0:

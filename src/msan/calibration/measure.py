@@ -14,7 +14,7 @@ from msan.sensor.statistics import noise_floor, repetition
 BANDS_AT_ONCE = 16
 QUANTILES = 0.001, 0.999  # the usual range
 WILD = -2, 3  # beyond these, in spans, a few values would set the contrast
-MAX_NOISE_FLOOR = 0.08  # of the contrast. Where no ground is flatter than this, the flattest is texture
+MAX_NOISE_FLOOR = 0.05  # of the contrast. Where no ground is flatter than this, the flattest is texture
 
 BLOCKY = 1.25
 REPEATED = 0.15

@@ -10,6 +10,7 @@ from msan.sensor.filters import erode, smooth
 from msan.sensor.statistics import contrast_of
 
 MIN_WINDOW = 18  # pixels a side behind each feature
+MIN_VALID = 0.8  # of those
 MARGIN = 2  # of a window, which its smoothing spoils
 WIDTH, HEADS = 64, 4
 BINS = 8  # of a spectrum, along each axis
@@ -47,7 +48,7 @@ class Estimator(nn.Module):
         )
 
     def forward(self, windows: Tensor, valid: Tensor, precision: torch.dtype = torch.float32) -> Readings:
-        """`windows` and `valid` are (window, row, column). Only parts free of gaps are looked at."""
+        """`windows` and `valid` are (window, row, column). Gaps are filled, and mostly passed over."""
         contrast = contrast_of(windows, valid).clamp(min=1e-9)
         scaled = ((windows - windows.mean((1, 2), keepdim=True)) / contrast[:, None, None])[:, None]
         fine, broad = scaled - smooth(scaled, 3, 1.0), scaled - smooth(scaled, 2 * MARGIN + 1, 2.0)
@@ -75,8 +76,8 @@ class Estimator(nn.Module):
 
     @staticmethod
     def readable(valid: Tensor) -> Tensor:
-        """Which features have no gap behind them."""
-        return F.max_pool2d((~valid).float(), MIN_WINDOW, stride=4) == 0
+        """Which features have few gaps behind them."""
+        return F.avg_pool2d(valid.float(), MIN_WINDOW, stride=4) > MIN_VALID
 
 
 def _log_spectrum(images: Tensor) -> Tensor:
