@@ -26,7 +26,7 @@ SHRINKAGE = 0.02  # by about this much, readings lean towards no softness at all
 MAX_SOFTNESS = 0.07
 
 # Bands of one instrument read within these of each other.
-SAME_SOFTNESS = 0.12
+SAME_SOFTNESS = 0.25
 SAME_LOG_ODDS = 6
 
 # A mistake costs more one way than the other, so it takes less than even odds.

@@ -50,7 +50,9 @@ def _normalised(sample: Pixels) -> tuple[BandCalibration, Tensor, Tensor]:
     if not (contrast := _contrast(windows, valid)):
         return band.cautious(0, "it is flat"), windows, valid
     # A hot pixel should no more change the calibration than the result.
-    calm = without_spikes(windows[:, None], torch.tensor(contrast))[0][:, 0]
+    calm = without_spikes(windows[:, None], torch.tensor(contrast), torch.from_numpy(sample.values == 0)[:, None])[0][
+        :, 0
+    ]
     contrast = _contrast(calm, valid) or contrast
     floor = min(noise_floor(calm, valid) / contrast, MAX_NOISE_FLOOR)
     return band.model_copy(update={"contrast": contrast, "noise_floor": floor}), calm, valid

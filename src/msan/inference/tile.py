@@ -57,7 +57,8 @@ def enlarge_tile(
     halo = network_halo + bicubic_halo
 
     image = normalise(values, valid, calibration.low, calibration.span)
-    image, spikes = limits.without_spikes(image, calibration.contrast[..., None, None].to(image.device))
+    zeros = values == 0 if valid is None else (values == 0) & valid
+    image, spikes = limits.without_spikes(image, calibration.contrast[..., None, None].to(image.device), zeros)
     estimate = _predict(
         model, _to_device(margins.trim(image, halo), model.device), calibration, outputs, with_uncertainty
     )

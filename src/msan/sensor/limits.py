@@ -23,11 +23,14 @@ OVERSHOOT = 0.49  # of the 5 x 5 range: under a half, also after rounding
 DARKENING = 0.4  # how far a pit may deepen towards the band's darkest ground
 
 
-def without_spikes(image: Tensor, contrast: Tensor) -> tuple[Tensor, Tensor]:
-    """The image with hot and dead pixels put within their neighbours' range, and where those are."""
+def without_spikes(image: Tensor, contrast: Tensor, zeros: Tensor) -> tuple[Tensor, Tensor]:
+    """The image with hot and dead pixels put within their neighbours' range, and where those are.
+
+    `zeros` were zero in the data's units. Optics hardly ever give a lone one, so it need not stand out as far.
+    """
     padded = F.pad(image, (1, 1, 1, 1), "replicate")
     most, least = _greatest_neighbour(padded), -_greatest_neighbour(-padded)
-    spikes = (image - image.clamp(least, most)).abs() > SPIKE_RATIO * (most - least) + contrast
+    spikes = (image - image.clamp(least, most)).abs() > SPIKE_RATIO * (most - least) * ~zeros + contrast
     return torch.where(spikes, least.lerp(most, 0.5), image), spikes
 
 
