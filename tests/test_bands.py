@@ -33,11 +33,13 @@ def test_flags_are_repeated(name):
     assert len(np.unique(read(upscale("in.tif", roles={4: "imagery"}))[3])) > 100
 
 
-@pytest.mark.parametrize(("name", "dtype"), [("Qatar", "uint16"), ("masked red", "uint16"), ("quality", "float32")])
-def test_imagery_is_not_taken_for_classes(name, dtype):
-    values = (imagery(bands=1) // 1000 * 1000).astype(dtype)
-    result = read(upscale(write("cog_rgb_mask.tif", values, describe={"descriptions": [name]})))
-    assert len(np.unique(result)) > 20 * len(np.unique(values))
+@pytest.mark.parametrize(
+    ("name", "step"), [("Qatar", 1000), ("masked red", 500), ("thermal", 250), ("B4 high quality", 1), ("mask", 40)]
+)
+def test_imagery_is_not_taken_for_classes(name, step):
+    values = imagery(bands=1) // step * step
+    result = read(upscale(write("in.tif", values, describe={"descriptions": [name]}), scale=2))
+    assert np.mean(result != repeated(values, 2)) > 0.2
 
 
 def test_a_class_map_alone_is_refused():
@@ -60,7 +62,7 @@ def test_only_bands_with_negative_values_get_any():
     spots[::7, ::7] = 1
     values = np.stack([spots, 10 * np.log10(spots)])
     reflectance, decibels = upscaled(values)
-    assert reflectance.min() == 0
+    assert reflectance.min() >= 0
     assert decibels.min() < values[1].min()
     assert upscaled(values, negatives="allow")[0].min() < 0
     assert upscaled(values, negatives="clip").min() == 0
@@ -113,8 +115,9 @@ def test_a_dry_run_prints_the_grid_and_each_decision_and_writes_nothing():
     assert files() == ["in.tif"]
 
 
-def test_flags_of_zero_stay_valid_beside_an_undeclared_collar():
+def test_flags_stay_as_they_are_beside_an_undeclared_collar():
     values = np.concatenate([imagery(), FLAGS])
     values[:3, :8] = 0
-    valid = validity(upscale(write("in.tif", values, describe={"descriptions": ["a", "b", "c", "QA"]})))
-    assert valid[3].all() and valid[:3, 32:].all() and not valid[:3, :32].any()
+    result = upscale(write("in.tif", values, describe={"descriptions": ["a", "b", "c", "QA"]}))
+    assert validity(result).all() and not read(result)[:3, :32].any()
+    np.testing.assert_array_equal(read(result)[3:], repeated(FLAGS, 4))

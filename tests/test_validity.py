@@ -19,6 +19,18 @@ def with_hole(shape=(40, 48)):
     return valid
 
 
+def assert_zeros_are_kept_from_bleeding(values, gaps):
+    """The result is that of a file which masks those gaps, but they hold zero and nothing is declared."""
+    result = upscaled(values, scale=2)
+    with rasterio.open("out.tif") as file:
+        assert file.nodata is None and file.read_masks().all()
+    gaps = np.broadcast_to(gaps, values.shape)
+    hole = -9999 if values.dtype.kind == "f" else np.iinfo(values.dtype).max
+    declared = upscale(write("declared.tif", np.where(gaps, hole, values).astype(values.dtype), nodata=hole), scale=2)
+    np.testing.assert_allclose(result, np.where(repeated(gaps, 2), 0, read(declared)), atol=1)
+    assert not result[repeated(gaps, 2)].any()
+
+
 def collared(values):
     rows, columns = np.indices(values.shape[1:])
     return np.where(valid := rows + columns / 2 > 30, values, 0).astype(values.dtype), valid
@@ -95,7 +107,7 @@ def test_pixels_beside_a_gap_are_no_worse_than_gdals_mask_aware_bicubic(blur):
 def test_overshoot_neither_wraps_nor_lands_on_nodata(nodata, dark, bright):
     blocks = repeated(np.indices((5, 5)).sum(0) % 2 == 1, 8)
     values = np.where(blocks, bright, dark).astype("uint8")[None]
-    result = read(upscale(write("in.tif", values, nodata=nodata), blur=0.4))
+    result = read(upscale(write("in.tif", values, nodata=nodata), blur=0.4, roles={1: "imagery"}))
     assert (result.min(), result.max()) == (dark, bright)
     assert np.abs(result - resized(values, 4)).max() < 128
 
@@ -113,31 +125,29 @@ def test_zeros_stay_zeros_beside_undeclared_nan():
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
-def test_an_undeclared_collar_becomes_nodata(dtype):
+def test_an_undeclared_collar_stays_zero_and_does_not_bleed(dtype):
     values, valid = collared(imagery(60, 70, dtype=dtype))
-    declared = read(upscale(write("in.tif", values, nodata=0), scale=2))
-    np.testing.assert_array_equal(upscaled(values, scale=2), declared)
-    np.testing.assert_array_equal(validity("out.tif")[0], repeated(valid, 2))
+    assert_zeros_are_kept_from_bleeding(values, ~valid)
 
 
 def test_a_collar_with_a_resampled_edge_is_found():
     values, valid = collared(imagery(90, 120))
     values[:, binary_dilation(~valid) & valid] //= 5
-    np.testing.assert_array_equal(validity(upscale(write("in.tif", values), scale=2))[0], repeated(valid, 2))
+    assert_zeros_are_kept_from_bleeding(values, ~valid)
 
 
 def test_stripes_that_differ_between_bands_are_each_bands_own_gaps():
     values = imagery(60, 60)
     for band in range(3):
         values[band, (np.arange(60) + 2 * band) % 20 < 7] = 0
-    np.testing.assert_array_equal(validity(upscale(write("in.tif", values), scale=2)), repeated(values > 0, 2))
+    assert_zeros_are_kept_from_bleeding(values, values == 0)
 
 
 def test_black_shadows_are_data():
     values = (imagery(120, 120).astype(float) - 7000).clip(0, 5000) / 20
     values = gaussian_filter(values[[2, 2, 2]], (0, 0.7, 0.7)).astype("uint8")
     assert (values == 0).mean() > 0.05
-    assert validity(upscale(write("in.tif", values), scale=2)).all()
+    np.testing.assert_array_equal(upscaled(values, scale=2), upscaled(values, scale=2, nodata="none"))
 
 
 def test_one_dark_band_inside_a_collar_is_data():
@@ -145,18 +155,19 @@ def test_one_dark_band_inside_a_collar_is_data():
     values[2] = gaussian_filter(values[2], 1.0).clip(40) - 40
     values, valid = collared(values)
     assert (values[2][valid] == 0).any()
-    assert (validity(upscale(write("in.tif", values), scale=2)) == repeated(valid, 2)).all()
+    assert_zeros_are_kept_from_bleeding(values, ~valid)
 
 
 def test_the_rule_for_zeros_does_not_depend_on_bounds():
     values, _ = collared(imagery(60, 70))
-    result = upscale(write("in.tif", values), bounds=(500_000, 3_999_950, 500_050, 4_000_000))
-    assert not validity(result).any()
+    part = upscaled(values, bounds=(500_200, 3_999_750, 500_250, 3_999_830))
+    np.testing.assert_allclose(part, upscaled(values)[:, 68:100, 80:100], atol=1)
 
 
 def test_the_nodata_option_overrides_the_rule_and_the_file():
     values, _ = collared(imagery(60, 70))
-    assert validity(upscale(write("in.tif", values), scale=2, nodata="none")).all()
+    assert rms(upscaled(values, scale=2, nodata="none") - upscaled(values, scale=2).astype(float)) > 10
+    np.testing.assert_array_equal(validity(upscale("in.tif", scale=2, nodata=0)), repeated(values != 0, 2))
     assert validity(upscale(write("in.tif", values, nodata=0), scale=2, nodata="none")).all()
     values[:, 50:, 50:] = 7
     np.testing.assert_array_equal(

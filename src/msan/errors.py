@@ -1,14 +1,37 @@
 """The one exception that stands for a user's mistake or a bad input."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pydantic import ValidationError
 
+URL_PASSWORD = re.compile(r"(?<=://)[^/\s@]*@")
+URL_QUERY = re.compile(r"""((?:://|/vsicurl)[^\s?]*)\?[^\s"']*[^\s"':,.]""")
+
+
+def without_secrets(text: str) -> str:
+    """A signed URL's query is its key."""
+    return URL_QUERY.sub(r"\1", URL_PASSWORD.sub("", text))
+
 
 class MsanError(Exception):
     """Its message names the cause and the remedy, and is all that the command shows."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))
+
+
+class OnlyClassesError(MsanError):
+    """A raster with nothing to sharpen. In a folder it is skipped."""
+
+    def __init__(self, path: str, band: int = 1) -> None:
+        self.path = path
+        super().__init__(
+            f"{path} holds only classes, flags or alpha, which cannot be sharpened. "
+            f"Resample it by nearest neighbour, or pass --role {band}=imagery if it is imagery."
+        )
 
 
 class Failures:

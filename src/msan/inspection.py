@@ -1,7 +1,7 @@
 """`msan.info`: what msan makes of a raster, or what a model is."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from msan.calibration import BandCalibration, Calibrator, findings
 from msan.errors import MsanError
 from msan.files import StrPath
 from msan.model import is_model_file, load_model
-from msan.options import Blur, Bounds, Guide, Negatives, Nodata, Overrides, Reading, Role
+from msan.options import Bands, Blur, Bounds, Guide, Negatives, Nodata, Overrides, Reading, Role
 from msan.raster import Band, Sources, discover, open_scenes, session
 from msan.sensor import SCALES
 
@@ -20,8 +20,12 @@ NYQUIST = 0.5  # cycles per pixel
 def info(
     sources: Sources,
     *,
-    bands: Sequence[int] | None = None,
+    bands: Bands | None = None,
     bounds: Bounds | None = None,
+    geographic: bool = False,
+    aoi: StrPath | None = None,
+    mask: StrPath | None = None,
+    mask_clouds: bool = False,
     nodata: Nodata = None,
     roles: Mapping[int, Role] | None = None,
     stack: bool = False,
@@ -35,7 +39,8 @@ def info(
 
     Args:
         sources: One raster, as a path, URL or open rasterio dataset; those of a stack or mosaic; or a model file.
-        bands, bounds, nodata, roles, stack, mosaic, guide: How to read the raster, as in `upscale`.
+        bands, bounds, geographic, aoi, mask, mask_clouds, nodata, roles, stack, mosaic, guide:
+            How to read the raster, as in `upscale`.
         blur, negatives, calibration: What to use in place of measuring, as in `upscale`.
 
     Returns:
@@ -48,7 +53,7 @@ def info(
     Example:
         >>> msan.info("scene.tif")["bands"][0]["blur"]
     """
-    reading = Reading.checked(bands, bounds, nodata, roles, stack, mosaic, guide)
+    reading = Reading.checked(bands, bounds, nodata, roles, stack, mosaic, guide, geographic, aoi, mask, mask_clouds)
     overrides = Overrides.checked(blur, negatives, calibration)
     if path := _model_file(sources):
         if reading != Reading() or overrides != Overrides():
@@ -60,7 +65,7 @@ def info(
     with session():
         if len(found := discover(sources, stack)) > 1 and not mosaic:
             raise MsanError(f"These are {len(found)} rasters. Name one, or pass --stack or --mosaic.")
-        scene = open_scenes(found, reading)[0]
+        scene = open_scenes(found, reading, with_surroundings=True)[0]
         calibrated = Calibrator(overrides)(scene)
     blurs = {position: band.blur_to_undo(max(SCALES)) for position, band in calibrated.items() if band.strength}
     entries = [calibrated.get(position) for position in range(len(scene.bands))]

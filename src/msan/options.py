@@ -14,10 +14,14 @@ Role = Literal["imagery", "classes", "alpha"]
 Bounds = tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
 Nodata = Literal["none"] | float | None
 Blur = Literal["auto"] | float
+Bands = Sequence[int | str]  # numbers from 1, or names
 Guide = StrPath | Sequence[StrPath] | None  # or "none"
 Negatives = Literal["auto", "allow", "clip"]
 
 MAX_BLUR = 1.0
+
+_BandName = Annotated[str, Field(pattern=r"[^\d\s.+-]")]
+_Band = Annotated[PositiveInt | _BandName, Field(union_mode="left_to_right")]
 
 
 class Reading(BaseModel):
@@ -25,35 +29,52 @@ class Reading(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    bands: Annotated[list[PositiveInt], Field(min_length=1)] | None = None
+    bands: Annotated[list[_Band], Field(min_length=1)] | None = None
     bounds: Bounds | None = None
     nodata: Nodata = None
     roles: dict[PositiveInt, Role] = {}
     stack: bool = False
     mosaic: bool = False
     guide: Literal["none"] | list[str] | None = None
+    geographic: bool = False
+    aoi: str | None = None
+    mask: str | None = None
+    mask_clouds: bool = False
 
     @classmethod
     def checked(
         cls,
-        bands: Sequence[int] | None,
+        bands: Bands | None,
         bounds: Bounds | None,
         nodata: Nodata,
         roles: Mapping[int, Role] | None,
         stack: bool,
         mosaic: bool,
         guide: Guide = None,
+        geographic: bool = False,
+        aoi: StrPath | None = None,
+        mask: StrPath | None = None,
+        mask_clouds: bool = False,
     ) -> Self:
         with validating("Bad option"):
             reading = cls.model_validate(
                 {"bands": bands, "bounds": bounds, "nodata": nodata, "roles": roles or {}}
                 | {"stack": stack, "mosaic": mosaic, "guide": _guide_names(guide)}
+                | {"geographic": geographic, "aoi": _name(aoi), "mask": _name(mask), "mask_clouds": mask_clouds}
             )
         if reading.bounds:
             west, south, east, north = reading.bounds
             if not (west < east and south < north):
                 raise MsanError("--bounds takes west, south, east, north, with west below east and south below north.")
+            if geographic and max(abs(south), abs(north)) > 90:
+                raise MsanError("With --geographic, --bounds takes degrees: longitude, latitude, longitude, latitude.")
+        elif geographic:
+            raise MsanError("--geographic says what --bounds holds. Give --bounds too, or leave it out.")
         return reading
+
+
+def _name(path: StrPath | None) -> str | None:
+    return os.fspath(path) if isinstance(path, os.PathLike) else path
 
 
 def _guide_names(guide: Guide) -> str | list[str] | None:

@@ -43,7 +43,7 @@ def demo(quiet: bool, **arguments: Any) -> None:
 @options.overwrite
 @options.quiet
 def upscale(quiet: bool, **arguments: Any) -> None:
-    """Enlarge rasters, or folders of them."""
+    """Enlarge rasters, Sentinel-2 and Landsat products, STAC items, or folders of them."""
     with reporting(quiet) as progress:
         results = msan.upscale(progress=progress, **arguments)
     for result in results:

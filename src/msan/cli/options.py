@@ -17,11 +17,9 @@ def together(*options: Decorator) -> Decorator:
     return decorate
 
 
-def _band_numbers(text: str) -> list[int]:
-    try:
-        return [int(number) for number in text.replace(",", " ").split()]
-    except ValueError:
-        raise ValueError(f"{text!r} is not a list of band numbers, such as 1,2,3.") from None
+def _bands(text: str) -> list[int | str]:
+    names = [name.strip() for name in text.split("," if "," in text else None) if name.strip()]
+    return [int(name) if name.lstrip("-").isdigit() else name for name in names]
 
 
 def _number_or(word: str) -> Callable[[str], float | str]:
@@ -41,8 +39,12 @@ def pairs(context: click.Context, option: click.Parameter, values: tuple[str, ..
 
 
 reading = together(
-    click.option("--bands", type=_band_numbers, metavar="1,2,3", help="Use these bands, in this order."),
+    click.option("--bands", type=_bands, metavar="1,2,3|B04,B08", help="Use these bands, in this order."),
     click.option("--bounds", type=float, nargs=4, metavar="W S E N", help="Use this part, in the raster's CRS."),
+    click.option("--geographic", is_flag=True, help="--bounds are longitudes and latitudes."),
+    click.option("--aoi", metavar="FILE", help="Use what lies in these polygons: GeoJSON, GeoPackage or shapefile."),
+    click.option("--mask", metavar="FILE", help="Leave out these polygons, or where this raster is not zero."),
+    click.option("--mask-clouds", is_flag=True, help="Leave out what the product classes as cloud or its shadow."),
     click.option("--nodata", type=_number_or("none"), metavar="V|none", help="Override the value for no data."),
     click.option(
         "--role",

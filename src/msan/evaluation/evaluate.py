@@ -16,7 +16,7 @@ from msan.files import StrPath, identities, refuse_to_replace
 from msan.inference import Plan, Settings, chosen_model
 from msan.metrics import LPIPS
 from msan.model import Look, Model, Precision, choose_device
-from msan.options import MAX_BLUR, Blur, Bounds, Guide, Negatives, Nodata, Overrides, Reading, Role
+from msan.options import MAX_BLUR, Bands, Blur, Bounds, Guide, Negatives, Nodata, Overrides, Reading, Role
 from msan.progress import OnProgress, share, silent
 from msan.raster import Scene, Sources, discover, open_scenes, session
 from msan.sensor import SCALES
@@ -35,8 +35,12 @@ def evaluate(
     add_blur: float = 0,
     lpips: bool = False,
     vgg: str | None = None,
-    bands: Sequence[int] | None = None,
+    bands: Bands | None = None,
     bounds: Bounds | None = None,
+    geographic: bool = False,
+    aoi: StrPath | None = None,
+    mask: StrPath | None = None,
+    mask_clouds: bool = False,
     nodata: Nodata = None,
     roles: Mapping[int, Role] | None = None,
     stack: bool = False,
@@ -62,7 +66,8 @@ def evaluate(
         add_blur: A Gaussian sigma, in reduced pixels, to add in the reduction without telling the model.
         lpips: Add LPIPS, which downloads VGG-16 once.
         vgg: Add LPIPS, with VGG-16 from this hub name or file.
-        bands, bounds, nodata, roles, stack, mosaic, guide: How to read the sources and the reference, as in `upscale`.
+        bands, bounds, geographic, aoi, mask, mask_clouds, nodata, roles, stack, mosaic, guide:
+            How to read the sources and the reference, as in `upscale`.
         blur, negatives, calibration: What to use in place of measuring, as in `upscale`.
         device, precision: Where and how the network runs, as in `upscale`.
         overwrite: Replace an existing report.
@@ -78,7 +83,7 @@ def evaluate(
         >>> scores = msan.evaluate("scene.tif").mean
         >>> scores["model"].psnr - scores["bicubic"].psnr
     """
-    reading = Reading.checked(bands, bounds, nodata, roles, stack, mosaic, guide)
+    reading = Reading.checked(bands, bounds, nodata, roles, stack, mosaic, guide, geographic, aoi, mask, mask_clouds)
     overrides = Overrides.checked(blur, negatives, calibration)
     if not 0 <= add_blur <= MAX_BLUR:
         raise MsanError(f"--add-blur is a sigma from 0 to {MAX_BLUR:g} reduced pixels, not {add_blur}.")

@@ -108,9 +108,11 @@ def _fill(result: np.ndarray, plan: Plan, reader: ArrayReader, box: Box, in_thre
         tile, bands, pixels, *_ = task()
         # Band by band, since unlike a file's they need not share a type or a nodata value.
         for plane, band in enumerate(bands):
-            stored = Storage([reader.bands[band]]).encode(pixels.cut(plane))
+            stored, shown = Storage([reader.bands[band]]).store(pixels.cut([plane]), [0]).cut(0)
             if np.ma.isMaskedArray(result):
-                stored = np.ma.masked_array(stored, ~pixels.valid[plane])
+                stored = np.ma.masked_array(stored, ~shown)
+            elif reader.bands[band].mask and result.dtype.kind == "f":
+                stored = np.where(shown, stored, np.nan)
             result[band][tile.within(whole)] = stored
         return pixels.values.size
 

@@ -44,7 +44,7 @@ class Batch:
     ) -> None:
         self._calibrator, self._settings, self._writing = calibrator, settings, writing
         self._failures = Failures(len(sources))
-        scenes = open_scenes(sources, reading, self._failures.add)
+        scenes = open_scenes(sources, reading, self._failures.add, with_surroundings=True)
         self._inputs = identities([*(source.path for source in sources), *(p for s in scenes for p in s.paths)])
 
         creation_options = sorted((name.lower(), str(value)) for name, value in writing.creation_options.items())
@@ -106,8 +106,10 @@ class Batch:
             self._check_replaceable(path, fingerprint)
         job = Job.of(Plan(settings, scene, self._calibrator(scene)), fingerprint, output, *paths[1:])
         job.check_space()
-        for decision in job.plan.decisions if announce else []:
-            log.info("%s: %s", Path(scene.source.path).name, decision)
+        if announce and (decisions := job.plan.decisions):
+            name = Path(scene.source.path).name
+            for message in ["\n  ".join(decisions)] if scene.source.product else decisions:
+                log.info("%s: %s", name, message)
         return job
 
     def _check_replaceable(self, path: Path, fingerprint: Fingerprint) -> None:

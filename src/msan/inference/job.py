@@ -10,7 +10,7 @@ from statistics import fmean
 from msan.fingerprint import Fingerprint, digest
 from msan.inference import local
 from msan.inference.plan import Plan, Result, Task
-from msan.raster import Box, Output, Parts, Pixels, with_tags
+from msan.raster import Box, Output, Parts, with_tags
 
 Advance = Callable[[float], None]
 
@@ -107,7 +107,9 @@ class Job:
 
     def _encoded(self, task: Task) -> Result:
         result = task()
-        return result._replace(pixels=Pixels(self.output.encode(result.pixels), result.pixels.valid))
+        if outline := self.plan.scene.outline:
+            result = result.hiding(~outline.covering(self.output.grid.cropped(result.box)))
+        return result._replace(pixels=self.output.store(result.pixels, result.bands))
 
     @property
     def part_boxes(self) -> list[Box]:

@@ -1,7 +1,8 @@
-"""xarray objects from rioxarray or odc-stac: their bands as cubes, and their coordinates on the finer grid."""
+"""xarray objects from rioxarray, odc-stac or stackstac: their bands as cubes, and their finer coordinates."""
 
 from collections import defaultdict
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,16 @@ from xarray import DataArray, Dataset, Variable
 
 from msan.errors import MsanError
 from msan.inference.arrays import Arrays
+from msan.inference.packing import Packing
 from msan.raster import Band, Grid
-from msan.raster.bands import STALE_TAGS
+from msan.raster.tags import STALE_TAGS
 
 BAND_DIMENSIONS = ("band", "bands", "channel", "variable", "wavelength")
 NODATA_KEYS = ("_FillValue", "nodata", "missing_value")
-OLD_GRID = {"transform", "res", "resolution", "spec", "shape"}
+OLD_GRID = {"transform", "res", "resolution", "resolution_xy", "spec", "shape"}
 LASTING_ENCODING = {"dtype", "rasterio_dtype", "_FillValue", "scale_factor", "add_offset", "grid_mapping"}
+LASTING_ENCODING |= {"missing_value"}
+PLANE_NAMES = ("lat", "lon"), ("latitude", "longitude"), ("y", "x")  # in any case
 UNEVEN = 0.05  # of a pixel: float32 coordinates are this far off
 
 Plane = tuple[Hashable, Hashable]  # the names of the y and x dimensions
@@ -25,10 +29,10 @@ Plane = tuple[Hashable, Hashable]  # the names of the y and x dimensions
 
 def upscale_labelled(source: DataArray | Dataset, arrays: Arrays) -> DataArray | Dataset:
     scale, tags = arrays.settings.scale, arrays.settings.tags
-    try:
-        plane = source.rio.y_dim, source.rio.x_dim
-    except rioxarray.exceptions.MissingSpatialDimensionError:
-        raise MsanError(f"Which of {tuple(source.dims)} are y and x? Say so with .rio.set_spatial_dims().") from None
+    plane = _plane(source)
+    source = _labelled_at_centres(source, plane)
+    edges = {name: source[name] for name in _bounds_variables(source, plane)}
+    source = source.drop_vars(edges).rio.set_spatial_dims(x_dim=plane[1], y_dim=plane[0])
     coordinates = {name: _finer(source, name, plane, scale) for name in source.coords}
     coordinates = {name: variable for name, variable in coordinates.items() if variable is not None}
 
@@ -50,7 +54,50 @@ def upscale_labelled(source: DataArray | Dataset, arrays: Arrays) -> DataArray |
         for members in cubes.values():
             variables |= zip((member.name for member in members), _enlarged(members, plane, arrays), strict=True)
         result = Dataset(variables, coordinates, _lasting(source.attrs) | tags)
+        result = result.assign({name: _finer_edges(array, plane, scale) for name, array in edges.items()})
+        result = result.set_coords([name for name, array in edges.items() if name in array.coords])
     return _placed(result, source, plane, scale)
+
+
+def _plane(source: DataArray | Dataset) -> Plane:
+    try:
+        return source.rio.y_dim, source.rio.x_dim
+    except rioxarray.exceptions.MissingSpatialDimensionError:
+        names = {str(name).lower(): name for name in source.dims}
+        if planes := [(names[y], names[x]) for y, x in PLANE_NAMES if y in names and x in names]:
+            return planes[0]
+        raise MsanError(f"Which of {tuple(source.dims)} are y and x? Say so with .rio.set_spatial_dims().") from None
+
+
+def _labelled_at_centres(source: Any, plane: Plane) -> Any:
+    """stackstac labels pixels by their top left corners, and rioxarray would save those as centres."""
+    transform = source.attrs.get("transform")
+    if "spec" not in source.attrs or not isinstance(transform, Affine) or not set(plane) <= set(source.coords):
+        return source
+    centres = {}
+    for name, corner, step in zip(plane, (transform.f, transform.c), (transform.e, transform.a), strict=True):
+        pixels = (source[name].values - corner) / step
+        if np.abs(pixels - pixels.round()).max() < UNEVEN:
+            centres[name] = source[name].values + step / 2
+    return source.assign_coords(centres)
+
+
+def _bounds_variables(source: DataArray | Dataset, plane: Plane) -> list[Hashable]:
+    """CF's, which hold each cell's two edges."""
+    labels = [source[name] for name in plane if name in source.coords]
+    names = [(label.attrs | label.encoding).get("bounds", f"{label.name}_bnds") for label in labels]
+    return [name for name in names if name in source.variables] if isinstance(source, Dataset) else []
+
+
+def _finer_edges(edges: DataArray, plane: Plane, scale: int) -> Variable:
+    (along,) = set(plane) & set(edges.dims)
+    variable = edges.variable.transpose(..., along, edges.dims[-1] if edges.dims[-1] != along else edges.dims[-2])
+    first, second = (variable.values[..., n, None].astype(float) for n in (0, 1))
+    shares = np.arange(scale)[:, None] + [0, 1]
+    # Each pair may be given low to high, whichever way the axis runs.
+    against_axis = edges.sizes[along] > 1 and (second - first).flat[0] * np.diff(first, axis=-2).flat[0] < 0
+    finer = first[..., None] + (second - first)[..., None] * (shares[::-1] if against_axis else shares) / scale
+    return Variable(variable.dims, finer.reshape(*variable.shape[:-2], -1, 2), edges.attrs).transpose(*edges.dims)
 
 
 def _enlarged(members: list[DataArray], plane: Plane, arrays: Arrays) -> list[Variable]:
@@ -63,16 +110,23 @@ def _enlarged(members: list[DataArray], plane: Plane, arrays: Arrays) -> list[Va
 
     leading, shape = [first.sizes[name] for name in order[:-2]], [first.sizes[name] for name in plane]
     cubes = [member.transpose(*order).data.reshape(-1, count, *shape) for member in members]
-    declared = [each for member in members for each in _declared_bands(member, band)]
+    packings = [Packing.of(member, cube) for member, cube in zip(members, cubes, strict=True)]
+    cubes = [packing.packed(cube) if packing else cube for cube, packing in zip(cubes, packings, strict=True)]
+    declared = [
+        packing.describing(each) if packing else each
+        for member, packing in zip(members, packings, strict=True)
+        for each in _declared_bands(member, band)
+    ]
     fine, bands = arrays.enlarged(np.concatenate(cubes, 1) if len(cubes) > 1 else cubes[0], declared)
 
     variables = []
-    for number, member in enumerate(members):
+    for number, (member, packing) in enumerate(zip(members, packings, strict=True)):
         own = slice(number * count, (number + 1) * count)
-        values = fine[:, own].reshape(*leading, *fine.shape[2:]).astype(member.dtype, copy=False)
+        values = packing.unpacked(fine[:, own]) if packing else fine[:, own]
+        values = values.reshape(*leading, *fine.shape[2:]).astype(member.dtype, copy=False)
         attributes = _lasting(member.attrs)
         nodata = next((band.nodata for band in bands[own] if band.nodata is not None), None)
-        if nodata is not None and not np.isnan(nodata):
+        if nodata is not None and not np.isnan(nodata) and not bands[own][0].mask:
             keys = [key for key in NODATA_KEYS if key in attributes] or ["nodata"]
             attributes |= dict.fromkeys(keys, member.dtype.type(nodata))
         elif arrays.reading.nodata == "none":
@@ -92,9 +146,12 @@ def _declared_bands(array: DataArray, band: Hashable | None) -> list[Band]:
     nodata = next((array.attrs[key] for key in NODATA_KEYS if array.attrs.get(key) is not None), None)
     if array.dtype == bool:
         return [Band(np.dtype("uint8"), description="mask") for _ in names]
-    return [
-        Band(array.dtype, nodata=None if nodata is None else float(nodata), description=str(name)) for name in names
-    ]
+    declared = Band(
+        array.dtype,
+        nodata=None if nodata is None else float(nodata),
+        tags={"": {str(key): str(value) for key, value in array.attrs.items()}},
+    )
+    return [replace(declared, description=str(name)) for name in names]
 
 
 def _finer(source: DataArray | Dataset, name: Hashable, plane: Plane, scale: int) -> Variable | None:
@@ -118,6 +175,8 @@ def _finer(source: DataArray | Dataset, name: Hashable, plane: Plane, scale: int
         first, second = (np.moveaxis(values.take(before + n, axis), axis, -1) for n in (0, 1))
         values = np.moveaxis(first + (second - first) * (places - before), -1, axis)
     attributes = _lasting(variable.attrs)
+    if "bounds" in variable.encoding and isinstance(source, Dataset):
+        attributes["bounds"] = variable.encoding["bounds"]
     if "resolution" in variable.attrs:
         attributes["resolution"] = variable.attrs["resolution"] / scale
     return Variable(variable.dims, values, attributes)

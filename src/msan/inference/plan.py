@@ -33,6 +33,11 @@ class Result(NamedTuple):
     uncertainty: np.ndarray | None = None
     mask: np.ndarray | None = None
 
+    def hiding(self, hidden: np.ndarray) -> "Result":
+        uncertainty = None if self.uncertainty is None else np.where(hidden, np.nan, self.uncertainty)
+        mask = None if self.mask is None else self.mask & ~hidden
+        return self._replace(pixels=self.pixels.hiding(hidden), uncertainty=uncertainty, mask=mask)
+
 
 Task = Callable[[], Result]
 
@@ -83,6 +88,8 @@ class Plan:
             resampling, window = windows(enlarger.factor)
             (values, valid), uncertainty = enlarger(pixels_of(group.inputs), src_window, window)
             pixels = Pixels(resampling.within_range(values, window, tile), resampling.nearest(valid, window, tile))
+            if any(layer.bands[position].special_values for position in group.outputs):  # gaps keep their values
+                np.copyto(pixels.values, nearest(pixels_of(group.outputs).values), "unsafe", where=~pixels.valid)
             uncertainty = None if uncertainty is None else resampling.nearest(uncertainty, window, tile)
             return Result(tile, group.outputs, pixels, uncertainty)
 
@@ -90,7 +97,7 @@ class Plan:
             pixels = Pixels(*map(nearest, pixels_of(positions)))
             if not with_mask:
                 return Result(tile, positions, pixels)
-            shown = np.max(source.valid[[band.role != "alpha" for band in layer.reader.bands]], axis=0)
+            shown = source.shown(layer.reader.bands)[[band.role != "alpha" for band in layer.reader.bands]].max(0)
             return Result(tile, positions, pixels, mask=nearest(shown))
 
         yield from (partial(enlarge, group, enlarger) for _, group, enlarger in passes)

@@ -1,7 +1,7 @@
 """`msan.upscale`, for files and for arrays: resolve the options, then hand over to a batch or an array's plan."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
@@ -14,7 +14,7 @@ from msan.inference.destinations import Destinations
 from msan.inference.job import Upscaled
 from msan.inference.settings import Settings, chosen_model
 from msan.model import Look, Model, Precision
-from msan.options import Blur, Bounds, Guide, Negatives, Nodata, Overrides, Reading, Role
+from msan.options import Bands, Blur, Bounds, Guide, Negatives, Nodata, Overrides, Reading, Role
 from msan.progress import OnProgress, silent
 from msan.raster import Sources, as_tiles, discover, session
 
@@ -43,8 +43,12 @@ def upscale(
     uncertainty: StrPath | None = ...,
     cog: bool = ...,
     co: Mapping[str, Any] | None = ...,
-    bands: Sequence[int] | None = ...,
+    bands: Bands | None = ...,
     bounds: Bounds | None = ...,
+    geographic: bool = ...,
+    aoi: StrPath | None = ...,
+    mask: StrPath | None = ...,
+    mask_clouds: bool = ...,
     nodata: Nodata = ...,
     roles: Mapping[int, Role] | None = ...,
     stack: bool = ...,
@@ -88,8 +92,12 @@ def upscale(
     uncertainty: StrPath | None = None,
     cog: bool = False,
     co: Mapping[str, Any] | None = None,
-    bands: Sequence[int] | None = None,
+    bands: Bands | None = None,
     bounds: Bounds | None = None,
+    geographic: bool = False,
+    aoi: StrPath | None = None,
+    mask: StrPath | None = None,
+    mask_clouds: bool = False,
     nodata: Nodata = None,
     roles: Mapping[int, Role] | None = None,
     stack: bool = False,
@@ -109,8 +117,8 @@ def upscale(
     """Enlarge rasters or an array, keeping their place, bands, data type and valid area.
 
     Args:
-        sources: A path, URL, folder or open rasterio dataset, or a list of them. Or else one NumPy, Dask or xarray
-            array, whose axes are `([date,] [band,] row, column)` unless it names them.
+        sources: A path, URL, product, folder or open rasterio dataset, or a list of them. Or else one NumPy, Dask or
+            xarray array, whose axes are `([date,] [band,] row, column)` unless it names them.
         output: The file to write, or a folder for several sources. An array takes none.
         scale: 1, 2, 3 or 4, counted from the finest band that is written. By default the largest that the model has.
         model: A model file, or what `load_model` returned. By default the bundled one.
@@ -118,8 +126,12 @@ def upscale(
         uncertainty: Where to write each pixel's expected absolute error too.
         cog: Write a Cloud Optimized GeoTIFF.
         co: GDAL creation options, such as `{"compress": "zstd"}`.
-        bands: Use these bands, counted from 1, in this order.
+        bands: Use these bands, by name or counted from 1, in this order.
         bounds: Use this part: west, south, east and north, in the raster's CRS.
+        geographic: `bounds` are longitudes and latitudes.
+        aoi: Use what lies within the polygons of this GeoJSON, GeoPackage or shapefile, in any CRS.
+        mask: Treat as gaps the polygons of such a file, or the pixels of a raster that are not zero.
+        mask_clouds: Treat as gaps what the product classes as cloud, cirrus or cloud shadow.
         nodata: The value that marks gaps, in place of the source's own, or "none".
         roles: What bands hold, by number: "imagery", "classes" or "alpha". Only imagery is sharpened.
         stack: The sources are the bands of one raster.
@@ -148,7 +160,7 @@ def upscale(
     Example:
         >>> msan.upscale("scene.tif", "sharper.tif", scale=2, bands=[3, 2, 1])
     """
-    reading = Reading.checked(bands, bounds, nodata, roles, stack, mosaic, guide)
+    reading = Reading.checked(bands, bounds, nodata, roles, stack, mosaic, guide, geographic, aoi, mask, mask_clouds)
     overrides = Overrides.checked(blur, negatives, calibration)
     is_array = hasattr(sources, "nbytes")
     network = chosen_model(model, look, "cpu" if scheduler or is_array else device, precision)
@@ -160,6 +172,8 @@ def upscale(
     if is_array:
         if reading.bands or reading.bounds or stack or mosaic:
             raise MsanError("`bands`, `bounds`, `stack` and `mosaic` are for files. Index or join the array instead.")
+        if aoi or mask or mask_clouds:
+            raise MsanError("`aoi`, `mask` and `mask_clouds` are for files. Clip or mask the array instead.")
         if output or uncertainty or cog or co or scheduler or dry_run or overwrite:
             raise MsanError("An array's result is returned, so options about files and schedulers do not apply.")
         return _upscale_array(sources, Arrays(reading, calibrator, settings, progress))

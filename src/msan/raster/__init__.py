@@ -1,6 +1,6 @@
 """Everything that touches GDAL. Pixels leave here as NumPy arrays, with their validity."""
 
-from msan.raster.bands import Band, with_tags
+from msan.raster.bands import Band
 from msan.raster.discover import Source, Sources, discover
 from msan.raster.gdal import session
 from msan.raster.grid import Box, Grid
@@ -12,6 +12,7 @@ from msan.raster.readers.array import Array, ArrayReader
 from msan.raster.resampling import Resampling
 from msan.raster.scene import Layer, Scene
 from msan.raster.storage import Storage
+from msan.raster.tags import with_tags
 from msan.raster.write import Output, tags_of
 
 __all__ = [

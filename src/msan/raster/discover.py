@@ -1,9 +1,9 @@
-"""Find the rasters among a user's files and folders."""
+"""Find the rasters and products among a user's files and folders."""
 
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import NamedTuple, TypeAlias
 
@@ -12,16 +12,18 @@ from rasterio._io import DatasetReaderBase
 from rasterio.errors import RasterioIOError
 from rasterio.io import DatasetReader
 
-from msan.errors import MsanError
+from msan.errors import MsanError, without_secrets
 from msan.files import StrPath
 from msan.raster.gdal import open_dataset
+from msan.raster.products import Found, Product, products_among, products_at
 
 log = logging.getLogger(__name__)
 
 # A file with such a suffix counts even if it does not open, so that damage is reported, not skipped.
-RASTERS = {".tif", ".tiff", ".gtif", ".jp2", ".png", ".jpg", ".jpeg", ".webp", ".vrt", ".nc", ".img"}
+RASTERS = {".tif", ".tiff", ".gtif", ".jp2", ".png", ".jpg", ".jpeg", ".webp", ".vrt", ".nc", ".img", ".hdf"}
 # GDAL would open some of these as rasters of their own.
 COMPANIONS = {".ovr", ".msk", ".aux", ".rrd", ".hdr", ".xml", ".json", ".csv", ".txt"}
+ZARR_MARKERS = ".zgroup", ".zarray", "zarr.json"
 
 Sources: TypeAlias = StrPath | DatasetReader | Sequence[StrPath | DatasetReader]
 
@@ -29,11 +31,17 @@ Sources: TypeAlias = StrPath | DatasetReader | Sequence[StrPath | DatasetReader]
 class Source(NamedTuple):
     """What becomes one scene."""
 
-    path: str  # as text: a URL or a path inside a zip does not survive being made a `Path`
+    address: str  # for GDAL alone. As text: a URL or a path inside a zip does not survive being made a `Path`
     name: PurePath  # without suffix, below the folder it was found in
     from_folder: bool = False
     dataset: DatasetReader | None = None  # if the caller opened it
     members: Sequence["Source"] = ()  # the files of a stack
+    product: Callable[[], Product] | None = None  # reads its metadata, if it is one
+
+    @property
+    def path(self) -> str:
+        """What may be shown and recorded."""
+        return without_secrets(self.address)
 
 
 def discover(
@@ -53,7 +61,7 @@ def discover(
         else:
             absolute = for_workers and os.access(source, os.F_OK)
             found += _from_name(str(Path(source).absolute()) if absolute else os.fspath(source), exclude)
-    return [Source(found[0].path, found[0].name, members=found)] if stack else found
+    return [Source(found[0].address, found[0].name, members=found)] if stack else found
 
 
 def _from_dataset(dataset: DatasetReader, for_workers: bool) -> Source:
@@ -65,12 +73,16 @@ def _from_dataset(dataset: DatasetReader, for_workers: bool) -> Source:
 
 
 def _from_name(name: str, exclude: Sequence[Path]) -> list[Source]:
-    if Path(name).is_file():
+    if products := products_at(name):
+        return [
+            Source(found.address, PurePath(found.name), len(products) > 1, product=found.read) for found in products
+        ]
+    if os.path.isfile(name) or _is_zarr(name):  # noqa: PTH113, since a Path raises for a long URL
         return [Source(name, PurePath(Path(name).stem))]
-    if Path(name).is_dir():
-        if not (rasters := list(_walk(Path(name), {path.resolve() for path in exclude}))):
+    if os.path.isdir(name):  # noqa: PTH112
+        if not (sources := list(_walk(Path(name), PurePath(), {path.resolve() for path in exclude}))):
             raise MsanError(f"{name} holds no rasters.")
-        return [Source(str(path), path.relative_to(name).with_suffix(""), from_folder=True) for path in rasters]
+        return [sources[0]._replace(from_folder=False)] if Path(sources[0].address) == Path(name) else sources
     if not re.match(r"/vsi|\w[\w+]+:", name):
         raise MsanError(f"{name} does not exist. Check the name.")
     return [Source(name, _stem(name))]
@@ -78,23 +90,36 @@ def _from_name(name: str, exclude: Sequence[Path]) -> list[Source]:
 
 def _stem(name: str) -> PurePath:
     """A URL's query is no part of its name, nor what leads into a zip or a container."""
-    return PurePath(PurePath(re.split(r"[!:]", name.split("?")[0])[-1]).stem)
+    return PurePath(PurePath(re.split(r"[!:]", without_secrets(name))[-1]).stem)
 
 
-def _walk(folder: Path, exclude: set[Path]) -> Iterator[Path]:
+def _walk(folder: Path, below: PurePath, exclude: set[Path]) -> Iterator[Source]:
+    """`below` is where the folder lies in the one that the user named."""
+    products, others = products_among(natsorted(folder.iterdir(), key=lambda path: path.stem, alg=ns.IGNORECASE))
+    yield from (_product(found, folder, below) for found in products)
     skipped = []
-    for path in natsorted(folder.iterdir(), key=lambda path: path.stem, alg=ns.IGNORECASE):
+    for path in others:
         if path.name.startswith(".") or path.name.lower().endswith(".vrt.parts"):
             skipped.append(path.name)
-        elif path.is_dir():
+        elif path.is_dir() and not _is_zarr(path):
             if path.resolve() not in exclude and not folder.resolve().is_relative_to(path.resolve()):
-                yield from _walk(path, exclude)
-        elif _is_raster(path):
-            yield path
+                yield from _walk(path, below / path.name, exclude)
+        elif (path.is_dir() or _is_raster(path)) and not (products and path.resolve() in exclude):
+            yield Source(str(path), below / path.stem, from_folder=True)
         else:
             skipped.append(path.name)
-    if skipped:
+    if skipped and not products:
         log.info("Skipped in %s: %s", folder, ", ".join(skipped))
+
+
+def _product(found: Found, folder: Path, below: PurePath) -> Source:
+    """A product that is a whole folder takes that folder's place."""
+    place = below.parent if Path(found.address) == folder else below
+    return Source(found.address, place / found.name, from_folder=True, product=found.read)
+
+
+def _is_zarr(path: StrPath) -> bool:
+    return any(os.access(Path(path, marker), os.F_OK) for marker in ZARR_MARKERS)
 
 
 def _is_raster(path: Path) -> bool:

@@ -1,6 +1,7 @@
 """GDAL's settings, handles and errors, each kept to the call that needs it."""
 
 import logging
+import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 from logging.handlers import BufferingHandler
+from pathlib import Path
 from typing import Any
 
 import rasterio
@@ -16,7 +18,7 @@ from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
-from msan.errors import MsanError
+from msan.errors import MsanError, without_secrets
 from msan.files import StrPath
 
 SETTINGS = {
@@ -24,25 +26,34 @@ SETTINGS = {
     # Without these, a truncated JPEG or PNG reads as grey or as leftover memory.
     "GDAL_ERROR_ON_LIBJPEG_WARNING": True,
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,
+    "CPL_VSIL_GZIP_WRITE_PROPERTIES": False,  # or reading a .tar.gz leaves a file beside it
 }
+RETRIES, RETRY_SECONDS = 4, 0.5  # the wait doubles each time
+UNLESS_SET = {"GDAL_HTTP_MAX_RETRY": RETRIES, "GDAL_HTTP_RETRY_DELAY": RETRY_SECONDS}
 CACHE_BYTES = 128 * 2**20  # the default, 5% of memory, would make memory grow with the raster
+LARGE_BLOCK_BYTES, MAX_CACHE_BYTES = CACHE_BYTES // 8, 2**31
 OPEN_FILES = 32  # in a session, however many files its job has
+GDAL_LOGGERS = "rasterio._env", "rasterio._err"
+HDF4_SIGNATURE = b"\x0e\x03\x13\x01"
 
 _session_handles: ContextVar[Callable[[str], DatasetReader]] = ContextVar("session_handles")
 _warning_filters = threading.Lock()
 
 
-class _CacheLimit:
-    """GDAL has one cache for the process. The first session to start limits it, and the last to end restores it."""
+class _ProcessSettings:
+    """GDAL has one cache and one log for the process. The first session to start sets them, and the last restores."""
 
     def __init__(self) -> None:
         self._lock, self._sessions, self._callers_limit = threading.Lock(), 0, 0
+        self._large_blocks: dict[str, int] = {}
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._sessions:
-                self._callers_limit = get_gdal_config("GDAL_CACHEMAX")
+                self._callers_limit, self._large_blocks = get_gdal_config("GDAL_CACHEMAX"), {}
                 set_gdal_config("GDAL_CACHEMAX", CACHE_BYTES)
+                for name in GDAL_LOGGERS:
+                    logging.getLogger(name).addFilter(_hide_secrets)
             self._sessions += 1
 
     def __exit__(self, *exception: object) -> None:
@@ -50,9 +61,21 @@ class _CacheLimit:
             self._sessions -= 1
             if not self._sessions:
                 set_gdal_config("GDAL_CACHEMAX", self._callers_limit)
+                for name in GDAL_LOGGERS:
+                    logging.getLogger(name).removeFilter(_hide_secrets)
+
+    def make_room(self, path: str, block_bytes: int) -> None:
+        with self._lock:
+            self._large_blocks[path] = block_bytes
+            set_gdal_config("GDAL_CACHEMAX", min(CACHE_BYTES + sum(self._large_blocks.values()), MAX_CACHE_BYTES))
 
 
-_cache_limit = _CacheLimit()
+def _hide_secrets(record: logging.LogRecord) -> bool:
+    record.msg, record.args = without_secrets(record.getMessage()), None
+    return True
+
+
+_process_settings = _ProcessSettings()
 
 
 @contextmanager
@@ -61,7 +84,8 @@ def session() -> Iterator[None]:
     handles = lru_cache(OPEN_FILES)(open_dataset)
     token = _session_handles.set(handles)
     try:
-        with rasterio.Env(**SETTINGS), _cache_limit:
+        defaults = {key: value for key, value in UNLESS_SET.items() if get_gdal_config(key) is None}
+        with rasterio.Env(**SETTINGS, **defaults), _process_settings:
             yield
     finally:
         handles.cache_clear()
@@ -70,8 +94,29 @@ def session() -> Iterator[None]:
 
 def opened(path: str) -> DatasetReader:
     """This session's handle on a source."""
-    with explaining(f"Cannot open {path} as a raster", "Check that it is whole, and in a format that GDAL reads."):
-        return _session_handles.get()(path)
+    try:
+        with explaining(f"Cannot open {path} as a raster", "Check that it is whole, and in a format that GDAL reads."):
+            return _session_handles.get()(path)
+    except MsanError:
+        if not _is_hdf4(path):
+            raise
+        raise MsanError(
+            f"{path} is HDF4, which rasterio's own GDAL cannot read. Convert it with a GDAL that can, such as "
+            "conda-forge's with libgdal-hdf4: gdal_translate -sds FILE.hdf band.tif"
+        ) from None
+
+
+def _is_hdf4(path: str) -> bool:
+    if not os.access(path, os.R_OK) or Path(path).is_dir():
+        return path.startswith("HDF4_")
+    with Path(path).open("rb") as file:
+        return file.read(len(HDF4_SIGNATURE)) == HDF4_SIGNATURE
+
+
+def make_room(path: str, block_bytes: int) -> None:
+    """A block that the cache cannot hold, as in a TIFF of one strip, would be decoded again for every window."""
+    if block_bytes > LARGE_BLOCK_BYTES:
+        _process_settings.make_room(path, block_bytes)
 
 
 def open_dataset(path: StrPath, mode: str = "r", **profile: Any) -> Any:
@@ -104,4 +149,5 @@ def explaining(failure: str, remedy: str) -> Iterator[None]:
         yield
     except (RasterioError, CPLE_BaseError) as error:
         cause = error.__cause__ or error
-        raise MsanError(f"{failure}: {str(cause).rstrip('. ')}. {remedy}") from error
+        # Not chained, since a traceback would show GDAL's words with any URL's query in them.
+        raise MsanError(f"{failure}: {str(cause).rstrip('. ')}. {remedy}") from None

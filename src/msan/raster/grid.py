@@ -13,6 +13,7 @@ from rasterio.crs import CRS
 from rasterio.io import DatasetReader, MemoryFile
 from rasterio.rpc import RPC
 from rasterio.transform import rowcol
+from rasterio.warp import transform_bounds
 
 from msan.raster.gdal import explaining
 
@@ -174,8 +175,18 @@ class Grid:
         height, width = box.enlarged(scale).shape
         return replace(self, height=height, width=width, transform=transform, gcps=gcps, rpcs=rpcs)
 
-    def covering(self, bounds: tuple[float, float, float, float]) -> Box:
+    @property
+    def bounds(self) -> tuple[float, float, float, float]:
+        """West, south, east and north, also of a rotated or south-up grid."""
+        transform = self.transform or Affine.identity()
+        x, y = zip(*(transform @ (column, row) for column in (0, self.width) for row in (0, self.height)), strict=True)
+        return min(x), min(y), max(x), max(y)
+
+    def covering(self, bounds: tuple[float, float, float, float], crs: CRS | None = None) -> Box:
         """The pixels that west, south, east, north touch. Without georeferencing, these count pixels."""
+        if crs and self.crs and crs != self.crs:
+            with explaining("Cannot bring these bounds to the raster's CRS", "Check that they show the same ground."):
+                bounds = transform_bounds(crs, self.crs, *bounds)
         west, south, east, north = bounds
         transform = None if self.transform == Affine.identity() else self.transform  # a placeholder beside RPCs
         locator = transform or list(self.gcps) or self.rpcs or Affine.identity()

@@ -1,4 +1,4 @@
-"""From sources to scenes: open the files, stack the chosen bands, join a mosaic's tiles, add guides, and cut."""
+"""From sources to scenes: open the files, stack the chosen bands, join a mosaic's tiles, add guides, mask, and cut."""
 
 import logging
 import operator
@@ -8,39 +8,56 @@ from dataclasses import replace
 from functools import cache, reduce
 from pathlib import Path, PurePath
 
-from msan.errors import MsanError
+from msan.errors import MsanError, OnlyClassesError
 from msan.files import StrPath
-from msan.options import Bounds, Reading
-from msan.raster.bands import Tags
+from msan.options import Reading
+from msan.raster.area import Area
 from msan.raster.discover import Source, discover
-from msan.raster.gdal import opened
 from msan.raster.grid import Box, Grid, Placement
 from msan.raster.guides import guides_for
 from msan.raster.reader import Reader
 from msan.raster.readers.file import FileReader
 from msan.raster.readers.mosaic import MosaicReader, MosaicTileReader, Tile
 from msan.raster.readers.stack import StackedBand, StackReader
+from msan.raster.restricting import masked, with_mask_file, within
 from msan.raster.scene import Layer, Scene
+from msan.raster.selection import select
 
 log = logging.getLogger(__name__)
 
 
 def open_scenes(
-    sources: Sequence[Source], reading: Reading, on_error: Callable[[MsanError], None] | None = None
+    sources: Sequence[Source],
+    reading: Reading,
+    on_error: Callable[[MsanError], None] | None = None,
+    with_surroundings: bool = False,
 ) -> list[Scene]:
-    """A scene for each source. Given `on_error`, one of several that cannot be used goes there and the rest go on."""
-    scenes, sources = [], as_tiles(sources, reading)
+    """A scene for each source. Given `on_error`, one of several that cannot be used goes there and the rest go on.
+
+    `with_surroundings` keeps the ground near an --aoi readable, for a caller that cuts its results to the outline.
+    """
+    scenes, sources, area = [], as_tiles(sources, reading), Area.of(reading)
+    only_classes: list[OnlyClassesError] = []
     for source in sources:
         try:
-            scenes.append(_open(source, reading))
+            scenes.append(_open(source, reading, area))
         except MsanError as error:
-            if not on_error or len(sources) == 1:
+            if isinstance(error, OnlyClassesError) and source.from_folder:
+                only_classes.append(error)
+            elif on_error and len(sources) > 1:
+                on_error(error)
+            else:
                 raise
-            on_error(error)
-    if scenes and reading.mosaic:
-        scenes = _as_mosaic(scenes)
-    scenes = _guided(scenes, reading) if scenes and reading.guide else scenes
-    return _within(scenes, reading.bounds) if scenes and reading.bounds else scenes
+    if only_classes and len(only_classes) == len(sources):
+        raise only_classes[0]
+    if only_classes:
+        log.info("Skipped, as only classes or flags: %s", ", ".join(error.path for error in only_classes))
+    if not scenes:
+        return []
+    scenes = _as_mosaic(scenes) if reading.mosaic else scenes
+    scenes = _guided(scenes, reading, area if reading.aoi else None) if reading.guide else scenes
+    scenes = with_mask_file(scenes, reading.mask) if reading.mask else scenes
+    return within(scenes, area, with_surroundings) if area else scenes
 
 
 def as_tiles(sources: Sequence[Source], reading: Reading) -> list[Source]:
@@ -50,49 +67,34 @@ def as_tiles(sources: Sequence[Source], reading: Reading) -> list[Source]:
     folders: dict[Path, list[Source]] = defaultdict(list)
     for member in (member for source in sources for member in source.members or [source]):
         folders[Path(member.path).absolute().parent].append(member)
-    return [Source(files[0].path, PurePath(folder.name), members=files) for folder, files in folders.items()]
+    return [Source(files[0].address, PurePath(folder.name), members=files) for folder, files in folders.items()]
 
 
 def open_scene(path: StrPath) -> Scene:
-    return _open(discover(path)[0], Reading())
+    return _open(discover(path)[0], Reading(), None)
 
 
-def _open(source: Source, reading: Reading) -> Scene:
-    members = [member for file in source.members or [source] for member in _subdatasets(file) or [file]]
-    files: list[FileReader] = []
-    bands: list[StackedBand] = []
-    for member in members:
-        roles = {number - 1 - len(bands): role for number, role in reading.roles.items()}
-        files.append(file := FileReader(member, reading.nodata, roles))
-        for n, band in enumerate(file.bands):
-            if len(members) > 1 and not band.description:
-                band = replace(band, description=member.name.name + (f"_{n + 1}" if len(file.bands) > 1 else ""))
-            bands.append(StackedBand(file, n, band))
+def _open(source: Source, reading: Reading, area: Area | None) -> Scene:
+    selection = select(source, reading, area)
+    if all(member.band.role != "imagery" for member in selection.chosen):
+        raise OnlyClassesError(source.path, next((n for n in reading.bands or [] if isinstance(n, int)), 1))
 
-    numbers = reading.bands or range(1, len(bands) + 1)
-    if (highest := max(*numbers, *reading.roles, 0)) > len(bands):
-        raise MsanError(f"{source.path} has no band {highest}: it has {len(bands)}.")
-    chosen = [bands[number - 1] for number in numbers]
-    if all(member.band.role != "imagery" for member in chosen):
-        raise MsanError(
-            f"{source.path} holds only classes, flags or alpha, which cannot be sharpened. "
-            f"Resample it by nearest neighbour, or pass --role {numbers[0]}=imagery if it is imagery."
-        )
-
-    order = [member.reader for member in chosen]
-    used = sorted((file for file in files if file in order), key=order.index)
-    grid, layers = _stacked(used, chosen)
-    notes = [f"{PurePath(file.name).name}: {note}" if len(used) > 1 else note for file in used for note in file.notes]
-    left_out = [[b for n, b in enumerate(bands, 1) if b.reader is file and n not in numbers] for file in files]
+    order = [member.reader for member in selection.chosen]
+    grid, layers = _stacked(sorted((f for f in selection.files if f in order), key=order.index), selection.chosen)
+    left_out = [[member for member in selection.left_out if member.reader is file] for file in selection.files]
     unwritten = [StackReader.aligned(members[0].reader.grid, members) for members in left_out if members]
     guides = [reader for reader in unwritten if any(guides_for(layer.reader.grid, [reader]) for layer in layers)]
-    return Scene(source, grid, layers, files, _common_tags(used), notes, guides=guides)
+    files, tags, notes = selection.files, selection.tags, selection.notes
+    scene = Scene(source, grid, layers, files, tags, notes, instrument=selection.instrument, guides=guides)
+    if not selection.clouds:
+        return scene
+    return replace(masked(scene, selection.clouds), notes=[*notes, "clouds and their shadows are left out"])
 
 
-def _guided(scenes: Sequence[Scene], reading: Reading) -> list[Scene]:
+def _guided(scenes: Sequence[Scene], reading: Reading, area: Area | None) -> list[Scene]:
     """With the user's guides, or with none at all."""
     sources = [] if reading.guide in (None, "none") else discover(reading.guide or [])
-    files = [FileReader(source, "none" if reading.nodata == "none" else None, {}) for source in sources]
+    files = [FileReader(source, "none" if reading.nodata == "none" else None, {}, area) for source in sources]
     for file in files:
         if not any(guides_for(layer.reader.grid, [file]) for scene in scenes for layer in scene.layers):
             raise MsanError(
@@ -108,27 +110,6 @@ def _guided(scenes: Sequence[Scene], reading: Reading) -> list[Scene]:
         return replace(scene, files=[*scene.files, *files], guides=[*scene.guides, *files])
 
     return [guided(scene) for scene in scenes]
-
-
-def _subdatasets(source: Source) -> list[Source]:
-    """Those that are a container's bands."""
-    dataset = source.dataset or opened(source.path)
-    if dataset.count or not dataset.subdatasets:
-        return []
-    paths = [path for key, path in dataset.tags(ns="SUBDATASETS").items() if key.endswith("_NAME")]
-    grids = [Grid.of(opened(path)) for path in paths]
-    if any(grids[0].locate(grid) != Placement() or grid.box != grids[0].box for grid in grids):
-        listing = "".join(f"\n  {path}  ({grid})" for path, grid in zip(paths, grids, strict=True))
-        raise MsanError(f"The subdatasets of {source.path} do not share a grid. Name one as the source:{listing}")
-    return [Source(path, PurePath(path.rsplit(":", 1)[-1])) for path in paths]
-
-
-def _common_tags(files: Sequence[FileReader]) -> Tags:
-    """Those of the first file that no other contradicts."""
-    return {
-        namespace: {k: v for k, v in tags.items() if all(file.tags[namespace].get(k, v) == v for file in files)}
-        for namespace, tags in files[0].tags.items()
-    }
 
 
 def _stacked(files: Sequence[FileReader], bands: Sequence[StackedBand]) -> tuple[Grid, list[Layer]]:
@@ -212,13 +193,3 @@ def _boxes_in_mosaic(scene: Scene, readers: Sequence[Reader], first: Scene, base
             "on one grid, with the same pixel size, bands and data type."
         )
     return boxes
-
-
-def _within(scenes: Sequence[Scene], bounds: Bounds) -> list[Scene]:
-    boxes = {scene: scene.grid.covering(bounds) for scene in scenes}
-    outside = [scene.source.path for scene, box in boxes.items() if not box.area]
-    if len(outside) == len(scenes):
-        raise MsanError(f"--bounds lie outside {outside[0]}: {scenes[0].grid}. Give them in the raster's CRS.")
-    if outside:
-        log.info("Skipped, outside --bounds: %s", ", ".join(outside))
-    return [scene.cropped(box) for scene, box in boxes.items() if box.area]

@@ -13,6 +13,7 @@ SAMPLE_SIDE = 128
 SAMPLE_WINDOWS = 144
 SAMPLE_VALUES = 2**24  # so that many bands get fewer windows
 MIN_SAMPLE_WINDOWS = 4
+HIDDEN = 1  # what a mask leaves in a pixel, so that it cannot pass for one of a band's special values
 
 
 class Pixels(NamedTuple):
@@ -32,6 +33,16 @@ class Pixels(NamedTuple):
     def cut(self, index: Any) -> "Pixels":
         """Both arrays under one NumPy index."""
         return Pixels(*(array[index] for array in self))
+
+    def hiding(self, hidden: np.ndarray) -> "Pixels":
+        return Pixels(np.where(hidden, HIDDEN, self.values), self.valid & ~hidden)
+
+    def shown(self, bands: Sequence[Band]) -> np.ndarray:
+        """Where an output is valid: also where a gap holds one of its band's special values."""
+        if not any(band.special_values for band in bands):
+            return self.valid
+        special = [np.isin(plane, band.special_values) for plane, band in zip(self.values, bands, strict=True)]
+        return self.valid | np.stack(special)
 
     def paste(self, index: Any, other: "Pixels") -> None:
         for array, new in zip(self, other, strict=True):

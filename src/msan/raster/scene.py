@@ -1,4 +1,4 @@
-"""A scene is what becomes one output: a file, an array, a stack of band files, or one tile of a mosaic."""
+"""A scene is what becomes one output: a file, an array, a stack of band files, a product, or one tile of a mosaic."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -6,13 +6,16 @@ from functools import cached_property
 from pathlib import PurePath
 
 from msan.fingerprint import digest
-from msan.raster.bands import Band, Tags
+from msan.raster.bands import Band
 from msan.raster.discover import Source
 from msan.raster.grid import Box, Grid, Placement
 from msan.raster.guides import Guides, guides_for
+from msan.raster.polygons import Polygons
 from msan.raster.reader import Pixels, Reader
 from msan.raster.readers.file import FileReader
+from msan.raster.readers.window import WindowReader
 from msan.raster.resampling import Resampling
+from msan.raster.tags import Tags
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,13 @@ class Layer:
         """Of the whole reader, whatever the scene's area."""
         return self.reader.sample([self.positions.index(band) for band in bands], count)
 
+    def sampled_in(self, box: Box) -> "Layer":
+        """The same pixels, from a reader whose samples stay within a box of the scene."""
+        own, (height, width) = self.placement.covering(box) & self.reader.grid.box, self.placement.pixel_size
+        top, left = self.placement.top + own.top * height, self.placement.left + own.left * width
+        placement = self.placement._replace(top=top, left=left)
+        return Layer(WindowReader(self.reader, own), self.positions, placement, self.area.relative_to(own))
+
     def cropped(self, box: Box) -> "Layer":
         """For the scene cut to `box`."""
         placement = self.placement.relative_to(box)
@@ -54,13 +64,14 @@ class Scene:
     source: Source
     grid: Grid  # that of its finest band, over its area
     layers: list[Layer]
-    files: Sequence[FileReader] = ()  # all of its source's, also those whose bands were not chosen
+    files: Sequence[FileReader | Polygons] = ()  # all that it was read from, with guides, masks and its area
     tags: Tags = field(default_factory=dict)
     notes: Sequence[str] = ()  # what was decided while opening it
     mosaic: "Scene | None" = None  # that it is a tile of
     instrument: str | None = None  # that recorded it, if its product says
     guides: Sequence[Reader] = ()  # finer bands that are not written. Their own grids place them
     is_guided: bool = True  # false if the user wants no band to guide another
+    outline: Polygons | None = None  # of what is written, if that is not all of its grid
 
     @classmethod
     def of(cls, reader: Reader, name: str, notes: Sequence[str] = ()) -> "Scene":

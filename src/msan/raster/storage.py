@@ -1,6 +1,7 @@
 """How bands are stored together: one data type, and one way to mark gaps."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,19 +18,26 @@ class Storage:
 
     @cached_property
     def dtype(self) -> np.dtype:
-        return np.result_type(*{band.dtype for band in self.bands})
+        """One that holds every band. In a byte, classes may use every value and leave none to spare."""
+        dtype = np.result_type(*{band.dtype for band in self.bands})
+        codes = [band for band in self.bands if band.role == "classes" and band.nodata != _spare(dtype)]
+        return np.dtype(f"{dtype.kind}2") if dtype.itemsize == 1 and codes and self._needs_spare else dtype
 
     @cached_property
     def nodata(self) -> float | None:
-        """A GeoTIFF has one nodata value and one mask. Bands that differ in either need a value to spare."""
-        declared = {str(band.nodata): band.nodata for band in self.bands if band.nodata is not None}  # NaN != NaN
-        if len(declared) == 1 and all(band.nodata is not None or band.role == "imagery" for band in self.bands):
-            return next(iter(declared.values()))
-        if not declared and self._share_a_mask:
-            return None
-        if self.dtype.kind == "f":
-            return math.nan
-        return np.iinfo(self.dtype).max if self.dtype.kind == "u" else np.iinfo(self.dtype).min
+        return _spare(self.dtype) if self._needs_spare else next(iter(self._declared), None)
+
+    @property
+    def _declared(self) -> list[float]:
+        return list({str(b.nodata): b.nodata for b in self.bands if b.nodata is not None}.values())  # NaN != NaN
+
+    @property
+    def _needs_spare(self) -> bool:
+        """A GeoTIFF has one nodata value and one mask. Bands that differ in either need a value that none uses."""
+        if len(self._declared) != 1:
+            return bool(self._declared) or not self._share_a_mask
+        undeclared = [band for band in self.bands if band.nodata is None]
+        return any(band.role != "imagery" or band.fill == self._declared[0] for band in undeclared)
 
     @property
     def has_mask(self) -> bool:
@@ -43,6 +51,17 @@ class Storage:
     def _ends_in_alpha(self) -> bool:
         """In the one way that GDAL honours."""
         return self.bands[-1].role == "alpha" and len(self.bands) in (2, 4) and self.dtype in ("uint8", "uint16")
+
+    def store(self, pixels: Pixels, positions: Sequence[int]) -> Pixels:
+        """Those bands of a result, encoded. Gaps that hold one of their band's special values are valid again."""
+        bands = [self.bands[position] for position in positions]
+        stored = self.encode(Pixels(pixels.values, shown := pixels.shown(bands)))
+        for band, plane, values, measured in zip(bands, stored, *pixels, strict=True):
+            if band.saturation is not None:
+                plane[measured & (plane >= band.saturation)] = band.saturation - 1
+            if band.role == "classes":  # a code is never moved, not even off nodata
+                np.copyto(plane, values, "unsafe", where=measured)
+        return Pixels(stored, shown)
 
     def encode(self, pixels: Pixels) -> np.ndarray:
         """Values as they are stored: rounded, within the type's range, and nodata exactly where invalid."""
@@ -61,6 +80,10 @@ class Storage:
         if not valid.all():
             stored[~valid] = self.nodata if self.nodata is not None else math.nan if self.dtype.kind == "f" else 0
         return stored
+
+
+def _spare(dtype: np.dtype) -> float:
+    return math.nan if dtype.kind == "f" else np.iinfo(dtype).max if dtype.kind == "u" else np.iinfo(dtype).min
 
 
 def _neighbours(value: float, dtype: np.dtype) -> tuple[Any, Any]:

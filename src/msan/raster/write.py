@@ -17,10 +17,10 @@ from rasterio.io import DatasetWriter
 
 from msan.errors import MsanError
 from msan.files import staged
-from msan.raster.bands import Tags
 from msan.raster.gdal import explaining, open_dataset, strictly
 from msan.raster.grid import Box, Grid
 from msan.raster.storage import Storage
+from msan.raster.tags import XMP, Tags, write_tags
 
 BLOCK = 256
 DRIVERS = {
@@ -81,8 +81,9 @@ class Output(Storage):
             with TemporaryDirectory() as folder, strictly("Bad --co"):
                 name = "part.tif" if self.driver == "VRT" else self.path.name
                 trial = replace(self, path=Path(folder, name), grid=Grid(1, 1))
-                with trial.writing("Check --co against GDAL's page for the format."):
-                    pass
+                with trial.writing("Check --co against GDAL's page for the format.") as writer:
+                    if trial.has_mask:
+                        writer.write_mask(trial.grid.box, np.ones(trial.grid.box.shape, bool))
 
     def check_space(self, valid_share: float) -> None:
         folder = next(parent for parent in self.path.absolute().parents if parent.exists())
@@ -158,7 +159,8 @@ class Output(Storage):
         }
         cog["overview_resampling"] = "nearest" if any(band.role == "classes" for band in self.bands) else "average"
         by_driver: dict[str, dict[str, Any]] = {"COG": cog, "JPEG": {"quality": 95}, "PNG": {}}
-        return by_driver[self.driver] | self._given_options
+        xmp = {"copy_src_mdd": "yes"} if self.cog and self.tags.get(XMP) else {}
+        return by_driver[self.driver] | xmp | self._given_options
 
     @property
     def _given_options(self) -> dict[str, Any]:
@@ -170,13 +172,11 @@ class Output(Storage):
         dataset.scales = [band.scale for band in self.bands]
         dataset.offsets = [band.offset for band in self.bands]
         dataset.units = [band.unit for band in self.bands]
-        for index, by_namespace in enumerate([self.tags, *(band.tags for band in self.bands)]):
-            for namespace, tags in by_namespace.items():
-                # GDAL ignores the case of keys, and two lower-case ones are arguments of this call.
-                tags = {key.upper() if key in ("bidx", "ns") else key: value for key, value in tags.items()}
-                if self.grid.gcps:  # with this tag, GCPs read back a pixel off
-                    tags.pop("AREA_OR_POINT", None)
-                dataset.update_tags(index, namespace or None, **tags)
+        own = self.tags.get("", {})
+        if self.grid.gcps:  # with this tag, GCPs read back a pixel off
+            own = {key: value for key, value in own.items() if key != "AREA_OR_POINT"}
+        for index, tags in enumerate([self.tags | {"": own}, *(band.tags for band in self.bands)]):
+            write_tags(dataset, index, tags)
 
     def _verify(self, path: Path) -> None:
         """GDAL does not raise for blocks that it fails to write in the background or while closing."""

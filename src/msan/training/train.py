@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from msan.errors import MsanError
 from msan.files import StrPath, identities, refuse_to_replace
 from msan.fingerprint import VERSION
 from msan.model import BANDS, Card, Model, Precision, build, choose_device, load_model
-from msan.options import Blur, Bounds, Guide, Negatives, Nodata, Overrides, Reading, Role
+from msan.options import Bands, Blur, Bounds, Guide, Negatives, Nodata, Overrides, Reading, Role
 from msan.progress import OnProgress, silent
 from msan.raster import Scene, Sources, discover, open_scenes, session
 from msan.training.checkpoint import State
@@ -65,8 +65,12 @@ def train(
     from_scratch: bool = False,
     config: StrPath | dict[str, Any] | None = None,
     seed: int = 0,
-    bands: Sequence[int] | None = None,
+    bands: Bands | None = None,
     bounds: Bounds | None = None,
+    geographic: bool = False,
+    aoi: StrPath | None = None,
+    mask: StrPath | None = None,
+    mask_clouds: bool = False,
     nodata: Nodata = None,
     roles: Mapping[int, Role] | None = None,
     stack: bool = False,
@@ -95,7 +99,8 @@ def train(
         from_scratch: Start from random weights.
         config: Settings to lay over the recipe, as a TOML file or a dictionary.
         seed: Of the first weights and of all sampling.
-        bands, bounds, nodata, roles, stack, mosaic, guide: How to read the imagery, as in `upscale`.
+        bands, bounds, geographic, aoi, mask, mask_clouds, nodata, roles, stack, mosaic, guide:
+            How to read the imagery, as in `upscale`.
         blur, negatives, calibration: What to use in place of measuring, as in `upscale`.
         device, precision: Where and how the network runs, as in `upscale`.
         overwrite: Replace an existing model, and discard the checkpoint of a different run.
@@ -112,7 +117,7 @@ def train(
         >>> msan.upscale("scene.tif", "sharper.tif", model=trained.path)
     """
     started, path = time.monotonic(), Path(output)
-    reading = Reading.checked(bands, bounds, nodata, roles, stack, mosaic, guide)
+    reading = Reading.checked(bands, bounds, nodata, roles, stack, mosaic, guide, geographic, aoi, mask, mask_clouds)
     overrides = Overrides.checked(blur, negatives, calibration)
     choices = {"size": size, "scales": None if scale is None else [scale]}
     plan = load_recipe(recipe, config).changed({key: value for key, value in choices.items() if value is not None})

@@ -23,7 +23,10 @@ Array = Any  # NumPy's, masked or not, or Dask's
 
 
 class ArrayReader(StoredReader):
-    """Its sample is drawn from all dates, so they share every decision. `holding` gives the reader of one date."""
+    """Its sample is drawn from all dates, so they share every decision. `holding` gives the reader of one date.
+
+    In an array that is not masked, a band that declares a mask has NaN where it is hidden.
+    """
 
     def __init__(self, array: Array, declared: Sequence[Band], reading: Reading) -> None:
         for band in declared:
@@ -32,7 +35,7 @@ class ArrayReader(StoredReader):
         if (highest := max(reading.roles, default=0)) > len(declared):
             raise MsanError(f"The array has no band {highest}: it has {len(declared)}.")
         is_masked = np.ma.isMaskedArray(getattr(array, "_meta", array))  # Dask says there what its chunks are
-        bands = [replace(band, mask=NAME if is_masked else None) for band in declared]
+        bands = [replace(band, mask=NAME if is_masked else band.mask) for band in declared]
         if [band.dtype for band in bands] == [np.uint8] * 4:  # as GDAL assumes of a file; the sample decides
             bands[-1] = replace(bands[-1], colour=ColorInterp.alpha)
 
@@ -52,24 +55,45 @@ class ArrayReader(StoredReader):
         window = Box(0, 0, *blocks[0].shape[1:])
         return Pixels.stacked(self.holding(block, window).read(window, bands) for block in blocks)
 
-    def _sample_values(self) -> np.ndarray:
-        return np.asarray(self._sample_blocks(sample_size(len(self.bands))), self.dtype)
+    def _sample_values(self, count: int) -> np.ndarray:
+        return self._stored(np.asarray(self._sample_blocks(count)))
+
+    def _marks_gaps(self) -> bool:
+        """Reading with `masked=True` gives a mask even where the file declares nothing."""
+        if any(band.nodata is not None for band in self.bands):
+            return True
+        return any(self._has_own_mask) and any(
+            _hidden(block).any() for block in self._sample_blocks(sample_size(len(self.bands)))
+        )
 
     def _sample_blocks(self, most: int) -> list[np.ndarray]:
-        """The windows of a file's sample, shared out among some dates."""
-        windows = sample_windows(self.grid.box, most)
-        dates = np.linspace(0, len(self._array) - 1, min(len(self._array), SAMPLE_DATES)).astype(int).tolist()
-        count = min(len(windows) * len(dates), most)
-        if count not in self._samples:
-            places = ((dates[n % len(dates)], windows[n * len(windows) // count]) for n in range(count))
-            self._samples[count] = _computed([self._array[date][box.within(self.grid.box)] for date, box in places])
-        return self._samples[count]
+        if most not in self._samples:
+            self._samples[most] = sample_blocks(self._array, most)
+        return self._samples[most]
 
     def _values(self, window: Box, bands: Sequence[int]) -> np.ndarray:
-        return np.asarray(self._array[0][window.within(self._array_window)][list(bands)], self.dtype)
+        return self._stored(np.asarray(self._array[0][window.within(self._array_window)][list(bands)]))
+
+    def _stored(self, values: np.ndarray) -> np.ndarray:
+        is_unpacked = values.dtype.kind == "f" and self.dtype.kind != "f"
+        return np.asarray(np.nan_to_num(values, nan=self.bands[0].nodata or 0) if is_unpacked else values, self.dtype)
 
     def _mask(self, window: Box, band: int) -> np.ndarray:
-        return ~np.ma.getmaskarray(self._array[0, band][window.within(self._array_window)])
+        return ~_hidden(self._array[0, band][window.within(self._array_window)])
+
+
+def sample_blocks(array: Array, most: int) -> list[np.ndarray]:
+    """The (band, row, column) windows of a file's sample, shared out among some dates."""
+    whole = Box(0, 0, *array.shape[2:])
+    windows = sample_windows(whole, most)
+    dates = np.linspace(0, len(array) - 1, min(len(array), SAMPLE_DATES)).astype(int).tolist()
+    count = min(len(windows) * len(dates), most)
+    places = ((dates[n % len(dates)], windows[n * len(windows) // count]) for n in range(count))
+    return _computed([array[date][box.within(whole)] for date, box in places])
+
+
+def _hidden(block: np.ndarray) -> np.ndarray:
+    return np.ma.getmaskarray(block) if np.ma.isMaskedArray(block) else np.isnan(block)
 
 
 def _computed(blocks: list[Array]) -> list[np.ndarray]:

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,11 +18,17 @@ from rasterio.io import DatasetReader
 from msan.errors import MsanError
 from msan.fingerprint import digest
 from msan.options import Nodata, Role
-from msan.raster.bands import Band, lasting_tags
+from msan.raster.area import Area
+from msan.raster.bands import Band
 from msan.raster.discover import Source
-from msan.raster.gdal import explaining, opened
+from msan.raster.gdal import explaining, make_room, opened
 from msan.raster.grid import Box, Grid
+from msan.raster.products import ProductBand
+from msan.raster.reader import sample_size
 from msan.raster.readers.stored import StoredReader
+from msan.raster.tags import lasting_tags
+
+ARCHIVE_MEMBER = re.compile(r"/vsi(zip|tar)/\{(?P<archive>.+)\}/")  # as products name theirs
 
 MAX_SIDE = 1_000_000
 MAX_BANDS = 2_000
@@ -33,26 +40,39 @@ _CALLERS_DATASETS = threading.Lock()
 
 
 class FileReader(StoredReader):
-    def __init__(self, source: Source, nodata: Nodata, roles: Mapping[int, Role]) -> None:
+    def __init__(
+        self,
+        source: Source,
+        nodata: Nodata,
+        roles: Mapping[int, Role],
+        area: Area | None = None,
+        in_product: Sequence[ProductBand] = (),
+    ) -> None:
+        """Decisions rest on the surroundings of `area`, and on what a product says of the file's bands."""
         self.source = source
         with self._dataset() as dataset:
             _refuse_unusable(dataset, source.path)
             grid, declared = Grid.of(dataset), _declared_bands(dataset, source.path)
             self.tags = lasting_tags(dataset)
             self.paths = _files_behind(dataset)
-        super().__init__(source.path, grid, declared, nodata, roles)
+            self._block_bytes = _block_bytes(dataset, dataset.count)
+        known = {band.number: band for band in in_product}
+        declared = [known[n].describing(band) if n in known else band for n, band in enumerate(declared)]
+        roles = {n: band.role for n, band in known.items() if band.role} | dict(roles)
+        super().__init__(source.path, grid, declared, nodata, roles, area.surroundings_on(grid) if area else None)
 
     @cached_property
     def signature(self) -> str:
         """Differs for another file, and for this one once it has changed."""
-        on_disk = [Path(path).resolve() for path in self.paths if os.access(path, os.F_OK)]
+        on_disk = [Path(path).resolve() for path in self.paths if os.path.isfile(path)]  # noqa: PTH113
         stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in on_disk]
+        units = [(band.scale, band.offset) for band in self.bands]  # which a product's metadata may give
         subdataset = "" if os.access(self.name, os.F_OK) else self.name
         if self.paths and len(on_disk) == len(self.paths) and not self.source.dataset:
-            return digest(subdataset, stamps)
-        # A URL, a member of an archive or a warped dataset has no time of its own, so its pixels must tell.
-        pixels = hashlib.sha256(self._sample_values().tobytes()).hexdigest()
-        return digest(self.name.split("?")[0], stamps, str(self.grid), repr(self.bands[0].nodata), pixels)
+            return digest(subdataset, stamps, units)
+        # A URL, a member of an archive, a Zarr store or a warped dataset has no time of its own: its pixels tell.
+        pixels = hashlib.sha256(self._sample_values(sample_size(len(self.bands))).tobytes()).hexdigest()
+        return digest(self.name, stamps, units, str(self.grid), repr(self.bands[0].nodata), pixels)
 
     @contextmanager
     def _dataset(self) -> Iterator[DatasetReader]:
@@ -60,11 +80,12 @@ class FileReader(StoredReader):
             with _CALLERS_DATASETS:
                 yield self.source.dataset
         else:
-            yield opened(self.source.path)
+            yield opened(self.source.address)
 
     def _values(self, window: Box, bands: Sequence[int]) -> np.ndarray:
         remedy = "The file is truncated or damaged: fetch it again."
         with self._dataset() as dataset, explaining(f"Cannot read {self.name}", remedy):
+            make_room(self.name, self._block_bytes)
             runs = groupby(bands, key=lambda n: self.bands[n].dtype)  # rasterio reads one type at a time
             return np.concatenate([dataset.read([n + 1 for n in run], window=window.ranges) for _, run in runs])
 
@@ -95,12 +116,18 @@ def _declared_bands(dataset: DatasetReader, name: str) -> list[Band]:
 
 def _files_behind(dataset: DatasetReader) -> list[str]:
     """With sidecars and a VRT's members. GDAL does not list those of a VRT within a VRT."""
+    if member := ARCHIVE_MEMBER.match(dataset.name):
+        return [member["archive"]]
     paths: list[str] = list(dataset.files)
     for path in paths:  # which grows as members are found
         if path != dataset.name and path.lower().endswith(".vrt") and Path(path).is_file():
             known = {os.path.realpath(other) for other in paths}
             paths += [member for member in opened(path).files if os.path.realpath(member) not in known]
     return paths
+
+
+def _block_bytes(dataset: DatasetReader, bands: int) -> int:
+    return math.prod(dataset.block_shapes[0]) * bands * np.dtype(dataset.dtypes[0]).itemsize
 
 
 def _refuse_unusable(dataset: DatasetReader, name: str) -> None:
@@ -115,7 +142,7 @@ def _refuse_unusable(dataset: DatasetReader, name: str) -> None:
     if any(dtype.startswith("complex") for dtype in dataset.dtypes):
         raise MsanError(f"{name} holds complex numbers. Convert it to amplitude or decibels first.")
     together = count if dataset.profile.get("interleave") == "pixel" else 1
-    if math.prod(dataset.block_shapes[0]) * together * np.dtype(dataset.dtypes[0]).itemsize > MAX_BLOCK_BYTES:
+    if _block_bytes(dataset, together) > MAX_BLOCK_BYTES:
         raise MsanError(f"{name} is stored in blocks of over 1 GB. Rewrite it with gdal_translate -co TILED=YES.")
     if dataset.transform.is_degenerate:
         raise MsanError(f"{name} has pixels of size zero. Mend its geotransform.")

@@ -4,7 +4,6 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import PurePath
 
 import numpy as np
@@ -12,10 +11,11 @@ from rasterio.enums import ColorInterp
 
 from msan.errors import MsanError
 from msan.options import Nodata, Role
-from msan.raster.bands import Band, class_evidence, is_opacity
+from msan.raster.bands import Band
 from msan.raster.gaps import ZeroRule, zero_rule
 from msan.raster.grid import Box, Grid
-from msan.raster.reader import Pixels, Reader, sample_size, sample_windows
+from msan.raster.reader import MIN_SAMPLE_WINDOWS, Pixels, Reader, sample_size, sample_windows
+from msan.raster.roles import class_evidence, class_name, declared_classes, is_opacity, is_plainly_measured
 
 # Beyond this, a float is a stand-in for no data, however its declaration was rounded.
 HUGE = 1e38
@@ -24,20 +24,29 @@ HUGE = 1e38
 class StoredReader(Reader):
     """A subclass gives raw values and masks. `notes` lists what was decided about them."""
 
-    def __init__(self, name: str, grid: Grid, declared: list[Band], nodata: Nodata, roles: Mapping[int, Role]) -> None:
-        """`nodata` and `roles` are the user's, and take the place of what is declared or found."""
+    def __init__(
+        self,
+        name: str,
+        grid: Grid,
+        declared: list[Band],
+        nodata: Nodata,
+        roles: Mapping[int, Role],
+        sampled: Box | None = None,
+    ) -> None:
+        """`nodata` and `roles` take the place of what is declared or found. Decisions rest on `sampled`, or on all."""
         self.name, self.grid, self.bands = name, grid, declared
         self.notes: list[str] = []
+        self._sampled = sampled or grid.box
         self._has_own_mask = [band.mask is not None for band in declared]
         self._zeros: ZeroRule | None = None
-        self.bands = [_in_role(band, roles.get(n) or self._find_role(n)) for n, band in enumerate(declared)]
-        nodata_values = self._find_nodata() if nodata is None else self._given_nodata(nodata)
-        hides_all_bands = bool(self._with_role("alpha")) or self._zeros == "all bands"
-        self.bands = [
-            replace(band, nodata=value, mask=name if hides_all_bands else band.mask)
-            for band, value in zip(self.bands, nodata_values, strict=True)
-        ]
-        vars(self).pop("_cached_sample", None)  # a job may hold thousands of files
+        self._samples_taken: dict[int, np.ndarray] = {}
+        self.bands = [replace(band, nodata=value) for band, value in zip(declared, self._nodata(nodata), strict=True)]
+        self.bands = [_in_role(band, role) for band, role in zip(self.bands, self._find_roles(roles), strict=True)]
+        if self._with_role("alpha"):
+            self.bands = [replace(band, mask=name) for band in self.bands]
+        elif nodata is None and not self._marks_gaps():
+            self._find_fill()
+        self._samples_taken.clear()  # a job may hold thousands of files
 
     @abstractmethod
     def _values(self, window: Box, bands: Sequence[int]) -> np.ndarray: ...
@@ -46,68 +55,103 @@ class StoredReader(Reader):
     def _mask(self, window: Box, band: int) -> np.ndarray:
         """True where a band that declares a mask is shown."""
 
-    def _sample_values(self) -> np.ndarray:
+    def _sample_values(self, count: int) -> np.ndarray:
         bands = range(len(self.bands))
-        return np.stack([self._values(box, bands) for box in sample_windows(self.grid.box, sample_size(len(bands)))])
+        return np.stack([self._values(box, bands) for box in sample_windows(self._sampled, count)])
+
+    def _marks_gaps(self) -> bool:
+        return any(self._has_own_mask) or any(band.nodata is not None for band in self.bands)
 
     def read(self, window: Box, bands: Sequence[int]) -> Pixels:
         alphas = self._with_role("alpha")
         zero_in_gaps = self._with_role("imagery") if self._zeros == "all bands" else []
         needed = sorted({*bands, *alphas, *zero_in_gaps})
         values = dict(zip(needed, self._values(window, needed), strict=True))
-        shown = np.ones(window.shape, bool)
-        for n in alphas:
-            shown &= values[n] > 0
-        if zero_in_gaps:
-            shown &= np.any([values[n] != 0 for n in zero_in_gaps], axis=0)
-        valid = np.stack([self._valid(window, n, values[n]) & (shown | (n in alphas)) for n in bands])
-        return Pixels(np.stack([values[n] for n in bands]), valid)
+        opaque = np.all([values[n] > 0 for n in alphas], axis=0)
+        lit = np.any([values[n] != 0 for n in zero_in_gaps], axis=0)
 
-    def _valid(self, window: Box, n: int, values: np.ndarray) -> np.ndarray:
+        def pixels_of(n: int) -> Pixels:
+            band, valid = self.bands[n], self._holds_data(n, values[n])
+            if band.fill is not None:
+                valid &= lit if zero_in_gaps else values[n] != band.fill
+            if band.saturation is not None:
+                valid &= values[n] != band.saturation
+            pixels = Pixels(values[n], valid if n in alphas else valid & opaque)
+            return pixels.hiding(~self._mask(window, n)) if self._has_own_mask[n] else pixels
+
+        return Pixels.stacked(map(pixels_of, bands))
+
+    def _holds_data(self, n: int, values: np.ndarray) -> np.ndarray:
         band = self.bands[n]
-        valid = np.abs(values) < HUGE if values.dtype.kind == "f" else np.ones(window.shape, bool)
-        if band.nodata is not None:
-            valid &= values != band.dtype.type(band.nodata)
-        return valid & self._mask(window, n) if self._has_own_mask[n] else valid
+        valid = np.abs(values) < HUGE if values.dtype.kind == "f" else np.ones(values.shape, bool)
+        return valid if band.nodata is None else valid & (values != band.dtype.type(band.nodata))
 
     def _with_role(self, role: Role) -> list[int]:
         return [n for n, band in enumerate(self.bands) if band.role == role]
 
-    @cached_property
-    def _cached_sample(self) -> np.ndarray:
-        return self._sample_values()
+    def _sample(self, count: int | None = None) -> np.ndarray:
+        count = count or sample_size(len(self.bands))
+        if count not in self._samples_taken:
+            self._samples_taken[count] = self._sample_values(count)
+        return self._samples_taken[count]
+
+    def _band_sample(self, n: int, count: int | None = None) -> Pixels:
+        values = self._sample(count)[:, n]
+        return Pixels(values, self._holds_data(n, values))
+
+    def _find_roles(self, given: Mapping[int, Role]) -> list[Role]:
+        roles = [given.get(n) or self._find_role(n) for n in range(len(self.bands))]
+        if "classes" not in roles:
+            return roles
+        # In a file of masks, one that is empty where it was sampled is a mask too.
+        guessed = [n for n, role in enumerate(roles) if role == "imagery" and n not in given]
+        is_masks = roles.count("classes") > 1 and all(self._is_flat(n) for n in guessed)
+        return ["classes" if is_masks and n in guessed else role for n, role in enumerate(roles)]
+
+    def _is_flat(self, n: int) -> bool:
+        values, valid = self._band_sample(n)
+        return not valid.any() or values[valid].min() == values[valid].max()
 
     def _find_role(self, n: int) -> Role:
         if self.bands[n].colour == ColorInterp.alpha:
-            if is_opacity(self._cached_sample[:, n]):
+            if is_opacity(self._sample()[:, n], np.delete(self._sample(), n, 1)):
                 self.notes.append(f"band {n + 1} is true alpha: it is repeated, and masks the others (--role)")
                 return "alpha"
             self.notes.append(f"band {n + 1} is tagged as alpha but holds imagery: it loses the tag (--role)")
-        elif evidence := class_evidence(self.bands[n], PurePath(self.name).stem):
+        elif evidence := declared_classes(self.bands[n]) or self._class_evidence(n):
             self.notes.append(f"band {n + 1} is repeated as classes or flags, because {evidence} (--role)")
             return "classes"
         return "imagery"
 
-    def _given_nodata(self, given: Nodata) -> list[float | None]:
+    def _class_evidence(self, n: int) -> str | None:
+        band = self.bands[n]
+        file_name = PurePath(self.name).stem if len(self.bands) == 1 else None
+        name = class_name(band.description, band.tags.get("", {}).get("NETCDF_VARNAME"), file_name)
+        is_scaled = (band.scale, band.offset) != (1, 0)
+        if (is_scaled and not name) or is_plainly_measured(self._band_sample(n, MIN_SAMPLE_WINDOWS), name):
+            return None
+        return class_evidence(self._band_sample(n), name)
+
+    def _nodata(self, given: Nodata) -> list[float | None]:
+        if given is None:
+            return [band.nodata if _fits(band.nodata, band.dtype) else None for band in self.bands]
         if given == "none":
             return [None] * len(self.bands)
         if not _fits(given, self.dtype):
             raise MsanError(f"--nodata {given:g} is not a value of {self.name}, which holds {self.dtype}.")
         return [given if _fits(given, band.dtype) else None for band in self.bands]
 
-    def _find_nodata(self) -> list[float | None]:
-        """What is declared, or else zero if that marks gaps."""
-        declared = [band.nodata if _fits(band.nodata, band.dtype) else None for band in self.bands]
-        marks_gaps = any(self._has_own_mask) or self._with_role("alpha") or any(v is not None for v in declared)
-        if marks_gaps or not (imagery := self._with_role("imagery")):
-            return declared
-        rows, columns = (0, self.grid.height - 1), (0, self.grid.width - 1)
+    def _find_fill(self) -> None:
+        if not (imagery := self._with_role("imagery")):
+            return
+        box = self._sampled
+        rows, columns = (box.top, box.bottom - 1), (box.left, box.right - 1)
         corners = [self._values(Box(r, c, r + 1, c + 1), imagery).ravel() for r in rows for c in columns]
-        self._zeros = zero_rule(self._cached_sample[:, imagery], np.array(corners))
+        self._zeros = zero_rule(self._sample()[:, imagery], np.array(corners))
         if self._zeros:
             where = " where all bands are zero" if self._zeros == "all bands" else ""
-            self.notes.append(f"zero marks an undeclared collar or gaps{where}: they become nodata (--nodata none)")
-        return [0 if self._zeros == "each band" and n in imagery else None for n in range(len(self.bands))]
+            self.notes.append(f"zero looks like a collar or gaps{where}: it stays zero, and does not bleed (--nodata)")
+            self.bands = [replace(band, fill=0) if n in imagery else band for n, band in enumerate(self.bands)]
 
 
 def _in_role(band: Band, role: Role) -> Band:
