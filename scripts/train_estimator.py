@@ -47,6 +47,7 @@ FAMILIES = {
 OVERSHARPENED = -0.1  # the softness at which middling detail is raised by a fifth
 LABELS = "weight", "point_sampled", "softness", "sharpening", "aliasing", "log_noise"
 UNSHARP_MASKED, WARPED = 0.2, 0.1  # shares of the other windows, changed in ways that the sensor model only nears
+CLIPPED = 0.3
 
 
 def warped(windows, rng):
@@ -62,6 +63,12 @@ def unsharp_masked(windows, rng):
     sigma, amount = rng.uniform(0.7, 2.5), rng.uniform(0.4, 1.6)
     gain = amount * (1 - np.exp(-2 * (np.pi * sigma * 0.3) ** 2))
     return windows + amount * (windows - smooth(windows[None], 15, sigma)[0]), gain / np.sin(np.pi * 0.3) ** 2
+
+
+def clipped(window, rng):
+    """As a stretch to 8 bits leaves it, which takes the tops off halos."""
+    shares = rng.choice([0, rng.uniform(0, 0.1)]), 1 - rng.uniform(0, 0.6) ** 2
+    return window.clamp(*np.quantile(window, shares).tolist())
 
 
 def examples(chunks, scale, rng):
@@ -81,6 +88,8 @@ def examples(chunks, scale, rng):
             windows[n], sharpening[n] = unsharp_masked(windows[n], rng)
         elif rng.random() < WARPED and valid[n].all():
             windows[n], points[n] = warped(windows[n], rng), True
+    for n in np.flatnonzero(rng.random(len(windows)) < CLIPPED):
+        windows[n] = clipped(windows[n], rng)
     columns = {
         "window": windows,
         "valid": F.avg_pool2d(valid[:, None].float(), scale) == 1,
@@ -134,7 +143,7 @@ def errors(estimator, labels):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("imagery", nargs="+")
-    parser.add_argument("--steps", type=int, default=27_000)
+    parser.add_argument("--steps", type=int, default=34_000)
     parser.add_argument("--output", type=Path, default=ESTIMATOR)
     parser.add_argument("--start", type=Path, help="weights to go on from")
     parser.add_argument("--seed", type=int, default=0)

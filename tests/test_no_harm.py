@@ -1,9 +1,12 @@
 """No false detail: results stay within what their neighbourhood allows, and hard input does not lose to bicubic."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
-from helpers import degraded, gain, imagery, repeated, resized, rms, upscaled
+from helpers import degraded, gain, imagery, repeated, resized, rms, upscaled, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter, maximum_filter, minimum_filter
@@ -81,6 +84,23 @@ def test_dark_water_gets_no_rim_and_stays_as_calm_as_bicubics():
     fine, open_water = upscaled(coarse, blur=0.3)[0], repeated(minimum_filter(water, 7), 4)
     assert (fine >= repeated(minimum_filter(coarse[0], 3), 4) / 2).all()
     assert fine[open_water].std() < 1.3 * resized(coarse, 4)[0][open_water].std()
+
+
+def test_the_middle_of_one_bands_gap_leaves_no_mark_in_the_others():
+    coarse = imagery(96, 96, dtype="float32")
+    coarse[1, 10:86, 10:86] = np.nan
+    middle, plain = (..., slice(100, -100), slice(100, -100)), coarse.copy()
+    plain[1, 10:86, 10:86] = 7000
+    Path("c.json").write_text(json.dumps(msan.info(write("in.tif", coarse))))
+    holed, flat = (upscaled(values, calibration="c.json")[[0, 2]] for values in (coarse, plain))
+    assert np.abs(holed - flat)[middle].max() < 0.1 * rms(np.diff(coarse[0]))
+
+
+def test_an_index_stays_within_its_range():
+    green, red, _ = imagery(96, 96, dtype="float32")
+    index = np.tanh((red - green) / 400)[None]
+    assert index.min() < 0 and index.max() > 0.9
+    assert np.abs(upscaled(index, blur=0.3)).max() <= 1
 
 
 def unsharp_masked(truth, scale):

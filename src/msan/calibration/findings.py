@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 
 from msan.calibration.band import BandCalibration, Calibration
 from msan.raster import Band
@@ -25,7 +26,13 @@ def findings(bands: Sequence[Band], calibration: Calibration, blurs_to_undo: Map
             numbers_by_finding[f"{1 - band.strength:.0%} bicubic, because {band.caution}"].append(position + 1)
         if bands[position].dtype.kind != "u" and not band.negative and band.floor == "dark ground":
             numbers_by_finding["no negative value found, so none is made (--negatives)"].append(position + 1)
-    return [f"band {', '.join(map(str, numbers))}: {line}" for line, numbers in numbers_by_finding.items()]
+    return [f"band {_listed(numbers)}: {line}" for line, numbers in numbers_by_finding.items()]
+
+
+def _listed(numbers: list[int]) -> str:
+    """Runs of more than three as ranges."""
+    runs = [[number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+    return ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 3 else ", ".join(map(str, run)) for run in runs)
 
 
 def _optics(band: BandCalibration, blur: float) -> str:

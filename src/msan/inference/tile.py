@@ -14,7 +14,7 @@ from msan.calibration import TileCalibration, normalise
 from msan.model import Estimate, Model
 from msan.model.networks import ALL_BANDS
 from msan.sensor import bicubic, limits
-from msan.sensor.filters import BICUBIC_RADIUS, FILL_RADIUS, by_rows, spread
+from msan.sensor.filters import BICUBIC_RADIUS, FILL_RADIUS, by_rows, dilate, spread
 
 
 class Margins(NamedTuple):
@@ -59,9 +59,12 @@ def enlarge_tile(
     image = normalise(values, valid, calibration.low, calibration.span)
     zeros = values == 0 if valid is None else (values == 0) & valid
     image, spikes = limits.without_spikes(image, calibration.contrast[..., None, None].to(image.device), zeros)
-    estimate = _predict(
-        model, _to_device(margins.trim(image, halo), model.device), calibration, outputs, with_uncertainty
-    )
+    strength = _strength(image, valid, calibration)
+    coarse, strength = (_to_device(margins.trim(planes, halo), model.device) for planes in (image, strength))
+    if calibration.is_bicubic and not with_uncertainty:
+        estimate = Estimate(bicubic(coarse[:, outputs], scale))
+    else:
+        estimate = model(coarse, calibration.sensor, calibration.contrast, with_uncertainty, strength, outputs)
 
     def on_output_grid(planes: Tensor) -> Tensor:
         planes = _to_cpu(margins.at_most(halo).trim(planes, bicubic_halo, scale))
@@ -102,16 +105,15 @@ def _levels(calibration: TileCalibration, values: Tensor, bands: slice) -> tuple
     return tuple(level[:, bands, None, None].to(values.dtype) for level in (calibration.low, calibration.span))
 
 
-def _predict(
-    model: Model, image: Tensor, calibration: TileCalibration, outputs: slice, with_uncertainty: bool
-) -> Estimate:
-    """The model, fading to bicubic by each band's strength and wherever the detail is only noise or ringing."""
-    sensor, contrast = calibration.sensor, calibration.contrast
-    if calibration.is_bicubic and not with_uncertainty:
-        return Estimate(bicubic(image[:, outputs], sensor.scale))
-    noise_floor = (calibration.noise_floor * contrast)[..., None, None]
-    strength = calibration.strength[..., None, None] * limits.significance(image, noise_floor)
-    return model(image, sensor, contrast, with_uncertainty, strength, outputs)
+def _strength(image: Tensor, valid: Tensor | None, calibration: TileCalibration) -> Tensor:
+    """The band's own, fading to bicubic wherever the detail is only noise or ringing."""
+    strength, noise_floor = (
+        column[..., None, None].to(image.device)
+        for column in (calibration.strength, calibration.noise_floor * calibration.contrast)
+    )
+    strength = strength * limits.significance(image, noise_floor)
+    # Deep in a gap the filling ends in an edge, which the other bands must not see.
+    return strength if valid is None else strength * dilate(valid.float(), FILL_RADIUS // 2)
 
 
 def _bounds(
@@ -123,7 +125,9 @@ def _bounds(
     values, spikes, valid = values[:, bands], spikes[:, bands], None if valid is None else valid[:, bands]
     calm = torch.addcmul(low, image[:, bands], span).where(spikes if valid is None else spikes | ~valid, values)
     spikes = spikes if valid is None else spikes & valid
-    return tuple(values.where(spikes, bound).maximum(floor) for bound in limits.bounds(calm, valid, dark))
+    is_index = (low >= -1) & (low < 0) & (low + span <= 1)
+    bounds = limits.bounds(calm, valid, dark, bright=torch.where(is_index, 1, math.inf))
+    return tuple(values.where(spikes, bound).maximum(floor) for bound in bounds)
 
 
 def _to_device(image: Tensor, device: torch.device) -> Tensor:

@@ -20,7 +20,7 @@ from msan.sensor.operator import CONSISTENCY_RADIUS, EQUALISER_RADIUS
 
 # The generator sees no band's detail as more than this many times the weakest band's, both counted in contrasts.
 # So a fire or a stand-in value in one band cannot swamp the others.
-MAX_IMBALANCE = 6
+MAX_IMBALANCE = 3
 IDENTITY_DIGITS = 16
 ALL_BANDS = slice(None)
 

@@ -41,15 +41,17 @@ def significance(image: Tensor, noise_floor: Tensor) -> Tensor:
     return 1 / (1 + (floor / (amplitude + 1e-12)).square().square())
 
 
-def bounds(image: Tensor, valid: Tensor | None, dark: Tensor) -> tuple[Tensor, Tensor]:
-    """The least and the greatest value allowed within each pixel. `dark` is the band's darkest ground.
+def bounds(image: Tensor, valid: Tensor | None, dark: Tensor, bright: Tensor) -> tuple[Tensor, Tensor]:
+    """The least and the greatest value allowed within each pixel.
 
     A peak may rise and a pit may deepen by its own prominence, since sampling blunted it.
     Level ground beside a step has none, and so cannot ring.
+    Pits deepen only part of the way to `dark`, the band's darkest ground, and peaks rise no further than `bright`.
     """
     most, least = dilate(image), erode(image)
     upper, lower = dilate(2 * image - dilate(least)), erode(2 * image - erode(most))
     lower = lower.maximum(least - DARKENING * (least - dark).clamp(min=0))
+    upper = upper.minimum(most.maximum(bright))
     if valid is not None:  # what fills a gap comes from further away
         most, least = dilate(image.where(valid, -math.inf)), erode(image.where(valid, math.inf))
     most, least = dilate(most).maximum(image), erode(least).minimum(image)
