@@ -1,13 +1,18 @@
 """Arrays give what files give."""
 
+import json
+from pathlib import Path
+
 import dask
 import dask.array as da
 import numpy as np
 import pytest
 import rasterio
 import rioxarray
+import stackstac
 import xarray as xr
 from affine import Affine
+from downloads import item
 from helpers import PLACE, imagery, read, repeated, upscale, upscaled, validity, write
 from odc.geo.geobox import GeoBox
 from odc.geo.xr import xr_coords
@@ -66,6 +71,63 @@ def test_rioxarray_gives_the_files_result_in_the_files_place(chunks, turn):
     assert (result.rio.crs, result.rio.nodata, result.long_name) == (source.rio.crs, -9999, source.long_name)
     assert result.MSAN_MODEL == expected.MSAN_MODEL and "STATISTICS_MEAN" not in result.attrs
     xr.testing.assert_identical(source, before)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "nodata", "scale", "options"),
+    [
+        ("uint8", 0, 1, {"masked": True}),
+        ("uint8", None, 1, {"masked": True, "chunks": 20}),
+        ("int16", -32767, 7e-6, {"mask_and_scale": True}),
+        ("float32", 0, 1, {"masked": True}),
+    ],
+)
+def test_a_decoded_array_is_saved_as_the_file_would_be(dtype, nodata, scale, options):
+    low, high = {"uint8": (1, 255), "int16": (-32766, 32767), "float32": (1e-3, 1)}[dtype]
+    values = np.interp(imagery(bands=2), [7500, 8500], [low, high]).astype(dtype)
+    values[:, :8] = nodata or 0
+    write("in.tif", values, nodata=nodata, describe={"scales": [scale] * 2, "offsets": [0.25 * (scale != 1)] * 2})
+    result = msan.upscale(rioxarray.open_rasterio("in.tif", **options), scale=2)
+    result.rio.to_raster("saved.tif")
+    np.testing.assert_allclose(read("saved.tif"), read(upscale("in.tif", scale=2)), atol=1e-6)
+    np.testing.assert_array_equal(validity("saved.tif"), validity("out.tif"))
+    np.testing.assert_array_equal(result.notnull(), validity("out.tif"))
+
+
+def test_an_encoding_that_no_longer_fits_does_not_round_the_values():
+    source = rioxarray.open_rasterio(write("in.tif", imagery()), masked=True).load()
+    source /= 10_000
+    assert source.encoding["rasterio_dtype"] == "uint16"
+    np.testing.assert_allclose(msan.upscale(source, scale=2), msan.upscale(source.values, scale=2))
+
+
+def test_classes_opened_as_floats_keep_their_codes():
+    classes = (imagery(bands=1) // 700 % 12).astype("uint8")
+    source = rioxarray.open_rasterio(
+        write("in.tif", classes, nodata=0, describe={"descriptions": ["SCL"]}), masked=True
+    )
+    for array in source, source.where(source > 0):  # the second has lost its encoding
+        np.testing.assert_array_equal(msan.upscale(array, scale=2).fillna(0), repeated(classes, 2))
+
+
+@pytest.mark.parametrize("labels", ["topleft", "center"])
+def test_stackstacs_result_is_saved_in_the_files_place(labels):
+    write("in.tif", imagery(bands=1))
+    place = {"proj:epsg": 32633, "proj:shape": [40, 48], "proj:transform": PLACE["transform"][:6]}
+    facts = json.loads(Path(item("item.json", {"red": {"href": "in.tif"}}, **place)).read_text())
+    msan.upscale(stackstac.stack([facts], xy_coords=labels), scale=2)[0].rio.to_raster("saved.tif")
+    with rasterio.open("saved.tif") as saved:
+        assert (saved.bounds, saved.crs) == ((500_000, 3_999_600, 500_480, 4_000_000), PLACE["crs"])
+
+
+def test_lat_and_lon_with_their_bounds():
+    lat, lon = 50 - np.arange(40.0), np.arange(48.0)
+    edges = {f"{name}_bnds": ((name, "nv"), x[:, None] + [-0.5, 0.5]) for name, x in [("lat", lat), ("lon", lon)]}
+    source = xr.Dataset({"red": (("lat", "lon"), imagery()[0])} | edges, {"lat": lat, "lon": lon})
+    result = msan.upscale(source, scale=2)
+    assert result.lat[0] == 50.25 and result.red.shape == (80, 96) and set(result.data_vars) == set(source.data_vars)
+    for name in "lat", "lon":
+        np.testing.assert_allclose(result[f"{name}_bnds"], result[name].values[:, None] + [-0.25, 0.25])
 
 
 def test_a_slice_and_gcps_keep_their_place():

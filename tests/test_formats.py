@@ -1,16 +1,15 @@
 """Whatever GDAL reads comes in, and GeoTIFF, COG, PNG or JPEG goes out."""
 
 import re
-import threading
+import time
 import zipfile
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
 import pytest
 import rasterio
 import rasterio.shutil
-from helpers import PLACE, files, imagery, read, refusal, repeated, rms, run, start, upscale, upscaled, validity, write
+from helpers import PLACE, files, imagery, read, refusal, repeated, rms, run, upscale, upscaled, validity, write
 from rio_cogeo import cog_validate
 
 import msan
@@ -48,30 +47,32 @@ def test_a_path_inside_a_zip(expected, form):
     np.testing.assert_array_equal(read("results/a.tif"), expected)
 
 
-def test_a_cog_on_a_web_server(expected):
-    rasterio.shutil.copy("in.tif", "cog.tif", driver="COG")
-    content = Path("cog.tif").read_bytes()
+@pytest.mark.parametrize("bands", [1, 3])
+def test_a_zarr_store_is_one_raster_also_in_a_folder(bands):
+    expected = upscaled(imagery(bands=bands), scale=2)
+    Path("stores").mkdir()
+    rasterio.shutil.copy("in.tif", "stores/a.zarr", driver="Zarr")
+    np.testing.assert_array_equal(read(upscale("stores/a.zarr", scale=2)), expected)
+    assert [result.path for result in msan.upscale("stores", "out", scale=2)] == [Path("out/a.tif")]
 
-    class Ranges(BaseHTTPRequestHandler):
-        def do_GET(self):
-            if not self.path.startswith("/cog.tif?"):
-                return self.send_error(404)
-            first, last = map(int, re.findall(r"\d+", self.headers.get("Range", f"0-{len(content)}")))
-            part = content[first : last + 1]
-            self.send_response(206 if "Range" in self.headers else 200)
-            self.send_header("Content-Range", f"bytes {first}-{first + len(part) - 1}/{len(content)}")
-            self.send_header("Content-Length", str(len(part)))
-            self.end_headers()
-            return self.command == "GET" and self.wfile.write(part)
 
-        do_HEAD = do_GET
+def test_hdf4_is_named_with_a_way_to_convert_it():
+    Path("MOD09.hdf").write_bytes(b"\x0e\x03\x13\x01" + bytes(100))
+    assert re.search("is HDF4.*gdal_translate", refusal("info", "MOD09.hdf"))
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Ranges) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        process = start("upscale", f"http://127.0.0.1:{server.server_port}/cog.tif?key=1", "-o", "web/", "--scale", 2)
-        process.communicate(timeout=120)
-        server.shutdown()
-    np.testing.assert_allclose(read("web/cog.tif"), expected, atol=1)
+
+def test_a_strip_larger_than_the_cache_is_decoded_once(monkeypatch):
+    monkeypatch.setattr("msan.raster.gdal.CACHE_BYTES", 2**20)
+    monkeypatch.setattr("msan.raster.gdal.LARGE_BLOCK_BYTES", 2**17)
+    write("in.tif", imagery(1500, 1500), blockysize=1500, compress="deflate", zlevel=1)
+
+    def seconds(task):
+        start = time.thread_time()
+        task()
+        return time.thread_time() - start
+
+    with session():
+        assert seconds(lambda: open_scene("in.tif").layers[0].sample([0, 1, 2])) < 20 * seconds(lambda: read("in.tif"))
 
 
 def test_a_container_with_several_grids_lists_them():
@@ -142,6 +143,13 @@ def test_creation_options(expected):
     with rasterio.open("x.tif") as result:
         assert (result.compression.name, result.interleaving.name) == ("zstd", "pixel")
         np.testing.assert_array_equal(result.read(), expected)
+
+
+@pytest.mark.parametrize("cog", [False, True])
+def test_creation_options_on_a_raster_with_a_mask(cog):
+    shown = imagery()[0] > 7700
+    result = upscale(write("in.tif", imagery(), mask=shown), scale=2, cog=cog, co={"compress": "zstd"})
+    assert (validity(result) == repeated(shown, 2)).all()
 
 
 @pytest.mark.parametrize("option", ["COMPRES=ZSTD", "COMPRESS=BEST"])

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -46,6 +47,7 @@ class _ProcessSettings:
     def __init__(self) -> None:
         self._lock, self._sessions, self._callers_limit = threading.Lock(), 0, 0
         self._large_blocks: dict[str, int] = {}
+        self._queries: frozenset[str] = frozenset()
 
     def __enter__(self) -> None:
         with self._lock:
@@ -53,7 +55,7 @@ class _ProcessSettings:
                 self._callers_limit, self._large_blocks = get_gdal_config("GDAL_CACHEMAX"), {}
                 set_gdal_config("GDAL_CACHEMAX", CACHE_BYTES)
                 for name in GDAL_LOGGERS:
-                    logging.getLogger(name).addFilter(_hide_secrets)
+                    logging.getLogger(name).addFilter(self)
             self._sessions += 1
 
     def __exit__(self, *exception: object) -> None:
@@ -61,18 +63,31 @@ class _ProcessSettings:
             self._sessions -= 1
             if not self._sessions:
                 set_gdal_config("GDAL_CACHEMAX", self._callers_limit)
+                self._queries = frozenset()
                 for name in GDAL_LOGGERS:
-                    logging.getLogger(name).removeFilter(_hide_secrets)
+                    logging.getLogger(name).removeFilter(self)
 
     def make_room(self, path: str, block_bytes: int) -> None:
         with self._lock:
             self._large_blocks[path] = block_bytes
             set_gdal_config("GDAL_CACHEMAX", min(CACHE_BYTES + sum(self._large_blocks.values()), MAX_CACHE_BYTES))
 
+    def keep_secret(self, query: str) -> None:
+        with self._lock:
+            self._queries |= {query} - {""}
 
-def _hide_secrets(record: logging.LogRecord) -> bool:
-    record.msg, record.args = without_secrets(record.getMessage()), None
-    return True
+    def censored(self, text: str) -> str:
+        """GDAL also names a URL by whatever follows its last slash, which no longer looks like one."""
+        for query in self._queries:
+            text = re.sub(rf"\?{re.escape(query)}|{re.escape(query.rpartition('/')[2])}(?=[,:] )", "", text)
+        return without_secrets(text)
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if self._queries:
+            arguments = record.args if isinstance(record.args, tuple) else ()
+            record.args = tuple(self.censored(x) if isinstance(x, str) else x for x in arguments)
+            record.msg = self.censored(str(record.msg))
+        return True
 
 
 _process_settings = _ProcessSettings()
@@ -94,6 +109,8 @@ def session() -> Iterator[None]:
 
 def opened(path: str) -> DatasetReader:
     """This session's handle on a source."""
+    if without_secrets(path) != path:
+        _process_settings.keep_secret(path.partition("?")[2])
     try:
         with explaining(f"Cannot open {path} as a raster", "Check that it is whole, and in a format that GDAL reads."):
             return _session_handles.get()(path)
@@ -148,6 +165,6 @@ def explaining(failure: str, remedy: str) -> Iterator[None]:
     try:
         yield
     except (RasterioError, CPLE_BaseError) as error:
-        cause = error.__cause__ or error
+        cause = _process_settings.censored(str(error.__cause__ or error)).rstrip(". ")
         # Not chained, since a traceback would show GDAL's words with any URL's query in them.
-        raise MsanError(f"{failure}: {str(cause).rstrip('. ')}. {remedy}") from None
+        raise MsanError(f"{failure}: {cause}. {remedy}") from None

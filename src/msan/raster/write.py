@@ -134,7 +134,7 @@ class Output(Storage):
             "zlevel": 1,
             "predictor": 3 if self.dtype.kind == "f" else 2,
             "bigtiff": "if_safer",  # the default never triggers with compression
-            "num_threads": "all_cpus",
+            "num_threads": self._threads,
             # Left to itself, GDAL makes the fourth of four bands alpha.
             "photometric": "rgb" if [band.colour for band in self.bands[:3]] == RGB else "minisblack",
         }
@@ -155,12 +155,17 @@ class Output(Storage):
             "level": 1,
             "predictor": "yes",
             "bigtiff": "if_safer",
-            "num_threads": "all_cpus",
+            "num_threads": self._threads,
         }
         cog["overview_resampling"] = "nearest" if any(band.role == "classes" for band in self.bands) else "average"
         by_driver: dict[str, dict[str, Any]] = {"COG": cog, "JPEG": {"quality": 95}, "PNG": {}}
         xmp = {"copy_src_mdd": "yes"} if self.cog and self.tags.get(XMP) else {}
         return by_driver[self.driver] | xmp | self._given_options
+
+    @property
+    def _threads(self) -> str:
+        """GDAL's threads print an error for each block of a mask, although they write it."""
+        return "1" if self.has_mask else "all_cpus"
 
     @property
     def _given_options(self) -> dict[str, Any]:
