@@ -52,6 +52,32 @@ def test_every_band_of_a_stack_ends_at_the_outline_in_tiles_and_parts():
     assert (validity("out.vrt") == inside("out.vrt")).all()
 
 
+def test_polygons_far_larger_than_the_raster_or_far_from_it():
+    north = shapely.box(
+        -170, transform_geom(PLACE["crs"], "EPSG:4326", shapely.Point(500_240, 3_999_800))["coordinates"][1], 170, 80
+    )
+    features = [
+        {"type": "Feature", "geometry": shapely.geometry.mapping(x)} for x in (north, shapely.box(100, -5, 110, 5))
+    ]
+    Path("world.geojson").write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+    valid = validity(upscale(write("in.tif", imagery()), scale=1, aoi="world.geojson"))
+    assert valid[:, :20].all() and not valid[:, 20:].any()
+
+
+def test_a_mosaic_takes_an_area_and_a_mask_that_covers_one_tile():
+    values, hidden = imagery(), np.indices((1, 40, 24))[1] > 30
+    for name, left in ("west", 0), ("east", 24):
+        write(
+            f"tiles/{name}.tif",
+            values[..., left : left + 24],
+            transform=PLACE["transform"] @ Affine.translation(left, 0),
+        )
+    options = {"scale": 2, "aoi": save("a.geojson", FIELD), "mask": write("mask.tif", hidden.astype("uint8"))}
+    msan.upscale("tiles", "out", mosaic=True, **options)
+    assert (validity("out/east.tif") == inside("out/east.tif")).all()
+    assert not validity("out/west.tif")[:, -6:].any() and inside("out/west.tif")[-6:].any()
+
+
 def test_suspected_fill_stays_valid_inside_an_area():
     values = imagery(dtype="float32")
     values[:, :, :20] = 0

@@ -131,7 +131,7 @@ def test_only_bands_with_negative_values_get_any():
     ground = (imagery(bands=1, dtype="float32")[0] - 8000) / 5000
     values = np.stack([np.abs(ground), ground])
     positive, signed = upscaled(values, blur=0.4)
-    assert positive.min() >= 0 and signed.min() < values[1].min()
+    assert positive.min() == 0 and signed.min() < 0
     assert upscaled(values, blur=0.4, negatives="allow")[0].min() < 0
     assert upscaled(values, negatives="clip").min() == 0
 

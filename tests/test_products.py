@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import rasterio
 from downloads import SCL, cog, counts, item, landsat, safe
-from helpers import files, imagery, read, refusal, repeated, run, upscale, validity
+from helpers import files, imagery, read, refusal, repeated, run, upscale, validity, write
 
 import msan
 
@@ -83,6 +83,10 @@ def test_a_band_comes_from_its_native_resolution_and_the_instrument_is_known():
 def test_files_named_one_by_one_keep_their_products_reflectance():
     sources = [next(safe(folder=name).rglob(f"*_{name}_10m.jp2")) for name in ("B04", "B08")]
     assert facts(upscale(sources, stack=True, scale=1)) == (("B04", "B08"), (1e-4, 1e-4), (-0.1003, -0.1007), 0)
+
+
+def test_a_converted_file_that_kept_its_name_gets_no_scale():
+    assert facts(upscale(write(f"{OLI_2}_SR_B4.TIF", imagery(bands=1, dtype="float32")), scale=1))[1:3] == ((1,), (0,))
 
 
 def test_landsat_level_2_in_each_form():

@@ -1,6 +1,6 @@
 """Ground to be treated as a gap, given by polygons or by a raster on any grid."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -75,12 +75,13 @@ def read_mask(name: str) -> Polygons | FileReader:
 
 def placed_mask(source: Polygons | FileReader, grid: Grid) -> Mask:
     """The inside of polygons, or wherever a raster is not zero."""
-    if isinstance(source, Polygons):
-        return Inside(source.on(grid))
-    own = source.grid
-    if not (own.covering(grid.bounds, grid.crs).area if own.transform and grid.transform else own.locate(grid)):
-        raise MsanError(f"The mask {source.name} ({own}) does not lie on the raster ({grid}). Check its place.")
-    return Marked(source, 0, _is_set)
+    return Inside(source.on(grid)) if isinstance(source, Polygons) else Marked(source, 0, _is_set)
+
+
+def check_reaches(mask: FileReader, grids: Sequence[Grid]) -> None:
+    own = mask.grid
+    if not any(own.covering(x.bounds, x.crs).area if own.transform and x.transform else own.locate(x) for x in grids):
+        raise MsanError(f"The mask {mask.name} ({own}) does not lie on the raster ({grids[0]}). Check its place.")
 
 
 def _is_set(values: np.ndarray) -> np.ndarray:

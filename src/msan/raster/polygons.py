@@ -10,14 +10,15 @@ import numpy as np
 import shapely
 from rasterio.crs import CRS
 from rasterio.features import rasterize
-from rasterio.warp import transform
+from rasterio.warp import transform, transform_bounds
 
 from msan.errors import MsanError, without_secrets
 from msan.raster.gdal import explaining
 from msan.raster.grid import Grid
 
 VECTOR_FILE = re.compile(r"\.((geo)?json|gpkg|shp|zip|kml|fgb)(\?.*)?$", re.IGNORECASE)
-EDGE_PIECES = 32  # across a shape, so that a long straight edge can bend in another CRS
+MIN_AROUND = 1024  # pixels beyond a grid in which polygons are kept, for its halos
+EDGE_PIECES = 256  # around a shape, so that a long straight edge can bend in another CRS
 SLIVER = 1e-4  # of a pixel: sharing an edge with a polygon is not touching it
 POLYGON = shapely.GeometryType.POLYGON
 
@@ -42,9 +43,9 @@ class Polygons:
         if len(layers) > 1:
             raise MsanError(f"{path} has the layers {', '.join(layers)}. Save the one you mean as a file of its own.")
         shapes = shapely.from_wkb([] if shapes is None else shapes, on_invalid="fix")
-        parts = shapely.get_parts(shapely.get_parts(shapes))  # a collection may hold multipolygons
-        polygons = parts[(shapely.get_type_id(parts) == POLYGON) & ~shapely.is_empty(parts)]
-        return cls(polygons, CRS.from_user_input(facts["crs"]) if facts["crs"] else None, without_secrets(path))
+        return cls(
+            _polygons_in(shapes), CRS.from_user_input(facts["crs"]) if facts["crs"] else None, without_secrets(path)
+        )
 
     @cached_property
     def signature(self) -> str:
@@ -68,21 +69,28 @@ class Polygons:
             )
         if self.crs == grid.crs or not self.shapes.size:
             return self
-        west, south, east, north = shapely.bounds(self.shapes).T
-        if self.crs and self.crs.is_geographic and np.abs([south, north]).max() > 90:
+        if self.crs and self.crs.is_geographic and (latitude := max(map(abs, self.bounds[1::2]))) > 90:
             raise MsanError(
-                f"{self.name} should hold longitudes and latitudes, but reaches {north.max():g} north. "
+                f"{self.name} should hold longitudes and latitudes, but has a latitude of {latitude:g}. "
                 "Save it with its CRS, or with longitude first."
             )
-        dense = shapely.segmentize(self.shapes, np.hypot(east - west, north - south).clip(1e-9) / EDGE_PIECES)
         with explaining(f"Cannot bring {self.name} to the raster's CRS", "Check that they show the same ground."):
+            # Ground that is far away may have no place in the grid's projection.
+            around = grid.cropped(grid.box.grown(max(*grid.box.shape, MIN_AROUND)))
+            west, south, east, north = transform_bounds(grid.crs, self.crs, *around.bounds)
+            sides = [(west, east)] if west < east else [(west, 360), (-360, east)]  # across the antimeridian
+            boxes = shapely.union_all([shapely.box(left, south, right, north) for left, right in sides])
+            near = self._clipped(boxes) if np.isfinite([west, south, east, north]).all() else self
+            dense = shapely.segmentize(near.shapes, shapely.length(near.shapes) / EDGE_PIECES)
             shapes = shapely.transform(dense, lambda points: np.transpose(transform(self.crs, grid.crs, *points.T)))
         return Polygons(shapes, grid.crs, self.name)
 
     def within(self, grid: Grid) -> "Polygons":
         """Their parts on a grid in their CRS."""
-        parts = shapely.intersection(shapely.make_valid(self.shapes), shapely.box(*grid.bounds))
-        return replace(self, shapes=parts[shapely.area(parts) > 0])
+        return self._clipped(shapely.box(*grid.bounds))
+
+    def _clipped(self, region: Any) -> "Polygons":
+        return replace(self, shapes=_polygons_in(shapely.intersection(shapely.make_valid(self.shapes), region)))
 
     def grown(self, distance: float) -> "Polygons":
         return replace(
@@ -100,3 +108,8 @@ class Polygons:
     @cached_property
     def _index(self) -> shapely.STRtree:
         return shapely.STRtree(self.shapes)
+
+
+def _polygons_in(shapes: np.ndarray) -> np.ndarray:
+    parts = shapely.get_parts(shapely.get_parts(shapes))  # a collection may hold multipolygons
+    return parts[(shapely.get_type_id(parts) == POLYGON) & ~shapely.is_empty(parts)]

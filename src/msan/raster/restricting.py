@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 
 from msan.raster.area import SURROUNDINGS, Area
-from msan.raster.masks import Mask, Outside, placed_mask, read_mask
+from msan.raster.masks import Mask, Outside, check_reaches, placed_mask, read_mask
 from msan.raster.readers.file import FileReader
 from msan.raster.readers.masked import MaskedReader
 from msan.raster.scene import Scene
@@ -27,8 +27,11 @@ def masked(scene: Scene, masks: Sequence[Mask]) -> Scene:
 
 def with_mask_file(scenes: Sequence[Scene], name: str) -> list[Scene]:
     source = read_mask(name)
-    where = "where {} is not zero" if isinstance(source, FileReader) else "inside the polygons of {}"
-    note = f"ground {where.format(source.name)} is left out (--mask)"
+    if isinstance(source, FileReader):
+        check_reaches(source, [scene.grid for scene in scenes])
+        note = f"ground where {source.name} is not zero is left out (--mask)"
+    else:
+        note = f"ground inside the polygons of {source.name} is left out (--mask)"
 
     def with_mask(scene: Scene) -> Scene:
         scene = masked(scene, [placed_mask(source, scene.grid)])

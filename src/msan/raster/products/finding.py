@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from msan.errors import MsanError
+from msan.raster.gdal import opened
 from msan.raster.products import landsat, sentinel2
 from msan.raster.products.package import ARCHIVES, Package
 from msan.raster.products.product import Product, ProductBand
@@ -75,7 +76,9 @@ def product_bands_of(name: str) -> list[ProductBand]:
         elif "IMG_DATA" in path.parts:
             metadata = next((x for folder in path.parents[:SAFE_DEPTH] for x in folder.glob("MTD_MSIL??.xml")), None)
             product = _safe(metadata).read() if metadata else None
-    return [band for band in product.bands if Path(band.address) == path] if product else []
+    if not product or not opened(name).dtypes[0].startswith("uint") or opened(name).scales[0] != 1:
+        return []  # it was converted, and only kept its name
+    return [band for band in product.bands if Path(band.address) == path]
 
 
 def _safe(metadata: Path) -> Found:
