@@ -45,7 +45,7 @@ def by_msan(bands, scale, **options):
 
 def by_peer(path, bands, scale):
     """Three bands at a time. Data of more than 8 bits is stretched between its 0.1% and 99.9% quantiles."""
-    network = _session(path.format(scale=scale))
+    network = onnx_session(path.format(scale=scale))
     low, high = (0, 255) if bands.dtype == np.uint8 else np.quantile(bands, [0.001, 0.999], axis=(1, 2), keepdims=True)
     stretched = ((bands - low) / (high - low)).astype(np.float32)
     result = np.empty((len(bands), bands.shape[1] * scale, bands.shape[2] * scale))
@@ -56,7 +56,7 @@ def by_peer(path, bands, scale):
 
 
 @cache
-def _session(path):
+def onnx_session(path):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

@@ -14,7 +14,6 @@ from scipy.ndimage import gaussian_filter
 
 import msan
 from msan.cli import main
-from msan.sample import SAMPLE
 
 PLACE = {"crs": "EPSG:32633", "transform": Affine(10, 0, 500_000, 0, -10, 4_000_000)}
 COMMAND = [sys.executable, "-m", "msan"]
@@ -22,7 +21,7 @@ COMMAND = [sys.executable, "-m", "msan"]
 
 @cache
 def _landsat():
-    return read(SAMPLE)
+    return read(Path(__file__).with_name("itaipu.tif"))
 
 
 def imagery(height=40, width=48, bands=3, dtype="uint16"):

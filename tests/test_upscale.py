@@ -20,10 +20,11 @@ SCALES = pytest.mark.parametrize("scale", [2, 3, 4])
 
 def test_the_demo_writes_a_geotiff_and_a_picture():
     result = run("demo", "here")
-    assert result.stdout.split() == ["here/itaipu_x4.tif", "here/before_after.png", "here/report.html"]
-    assert read("here/itaipu_x4.tif").shape == (3, 1024, 1024)
-    before, after = np.split(np.array(Image.open("here/before_after.png"), float)[40:], 2, axis=1)
-    assert np.abs(np.diff(after, axis=0)).mean() > 1.1 * np.abs(np.diff(before, axis=0)).mean()
+    assert result.stdout.split() == ["here/virginia_x4.tif", "here/before_after.png", "here/report.html"]
+    assert read("here/virginia_x4.tif").shape == (12, 1152, 1152)
+    panels = np.array_split(np.array(Image.open("here/before_after.png"), float)[40:], 3, axis=1)
+    bicubic, alone, guided = (np.abs(np.diff(panel, axis=0)).mean() for panel in panels)
+    assert guided > 1.05 * alone > 1.1 * bicubic
 
 
 @SCALES

@@ -1,8 +1,10 @@
 """Everything that a result takes from a raster as a whole. Given that, each pixel depends on its halo alone."""
 
-from msan.calibration.band import BandCalibration, Calibration, kept_at, sensor_to_undo
+from msan.calibration.band import BandCalibration, Calibration, Optics, kept_at, sensor_to_undo
 from msan.calibration.calibrator import Calibrator
 from msan.calibration.findings import findings
+from msan.calibration.finer_bands import standardised
+from msan.calibration.guidance import Guidance
 from msan.calibration.saved import READOUTS, SavedCalibration
 from msan.calibration.tensors import TileCalibration, as_tensors, levels, normalise
 
@@ -11,6 +13,8 @@ __all__ = [
     "BandCalibration",
     "Calibration",
     "Calibrator",
+    "Guidance",
+    "Optics",
     "SavedCalibration",
     "TileCalibration",
     "as_tensors",
@@ -19,4 +23,5 @@ __all__ = [
     "levels",
     "normalise",
     "sensor_to_undo",
+    "standardised",
 ]

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from torch import Tensor
 
+from msan.calibration.guidance import Guidance
 from msan.options import Overrides
 from msan.sensor import AVERAGING, POINT_SAMPLING, SCALES, Sensor
 
@@ -64,6 +65,7 @@ class BandCalibration(BaseModel):
     floor: Literal["dark ground", "zero", "none"] = "dark ground"  # what results stay above
     valid_share: float = Field(default=0, ge=0, le=1)
     caution: str | None = None
+    guidance: Guidance | None = None  # if the scene has finer bands
 
     @model_validator(mode="before")
     @classmethod
@@ -81,6 +83,10 @@ class BandCalibration(BaseModel):
     @property
     def optics(self) -> Optics:
         return Optics(self.blur, self.aliasing, self.sharpening)
+
+    @property
+    def is_guided(self) -> bool:
+        return bool(self.guidance and self.guidance.trust)
 
     def with_optics(self, optics: Optics, evidence: Evidence) -> "BandCalibration":
         return self.model_copy(update=optics._asdict() | {"evidence": evidence})

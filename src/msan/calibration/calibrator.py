@@ -6,14 +6,15 @@ import numpy as np
 
 from msan.calibration.band import BandCalibration, Calibration, Optics
 from msan.calibration.blind import Known
-from msan.calibration.finer_bands import against_finer_bands
+from msan.calibration.finer_bands import against_finer_bands, measure_guidance
+from msan.calibration.guidance import Guidance
 from msan.calibration.instruments import INSTRUMENTS
 from msan.calibration.measure import measure
 from msan.calibration.saved import SavedCalibration
 from msan.errors import MsanError
 from msan.fingerprint import digest
 from msan.options import Overrides
-from msan.raster import Layer, Scene
+from msan.raster import Guides, Layer, Scene
 from msan.sensor import POINT_SAMPLING
 
 log = logging.getLogger(__name__)
@@ -49,7 +50,12 @@ class Calibrator:
             elif scene.mosaic:
                 self._known[scene] = _as_tile(self._measured(scene), self._found(scene.mosaic))
             else:
-                self._known[scene] = self._from_file(scene, self.saved) if self.saved else self._measured(scene)
+                bands = self._from_file(scene, self.saved) if self.saved else self._measured(scene)
+                for layer in scene.layers:
+                    bands |= _with_guidance(
+                        layer, scene.finer_than(layer) if scene.is_guided and self._estimate else [], bands
+                    )
+                self._known[scene] = bands
         return self._known[scene]
 
     def _measured(self, scene: Scene) -> Calibration:
@@ -62,8 +68,8 @@ class Calibrator:
     def _known_optics(self, layer: Layer, scene: Scene) -> Known | None:
         if self.overrides.blur != "auto":
             return Known(Optics(self.overrides.blur), "given")
-        for other in sorted(scene.layers, key=lambda other: other.placement.ratio):
-            if optics := against_finer_bands(layer, other):
+        for guides in scene.finer_than(layer):
+            if optics := against_finer_bands(layer, guides):
                 return Known(optics, "finer band")
         return Known(optics, "product") if (optics := INSTRUMENTS.get(scene.instrument or "")) else None
 
@@ -83,6 +89,21 @@ class Calibrator:
             remedy = "Its blur, noise and strength are kept, and the range and contrast are measured anew."
             log.warning("%s was measured in other units than band %s of %s. %s", path, numbers, name, remedy)
         return calibration | adapted
+
+
+def _with_guidance(layer: Layer, candidates: list[Guides], calibration: Calibration) -> Calibration:
+    """By the finest guides that help any band. What a saved calibration says stands, if it is of such guides."""
+    saved = [calibration[position].guidance for position in layer.imagery]
+    if any(all(each and each.is_for(guides) for each in saved) for guides in candidates):
+        return {}
+    chosen: dict[int, Guidance] = {}
+    for guides in candidates:
+        measured = measure_guidance(layer, guides, calibration)
+        if any(each.trust for each in measured.values()):
+            chosen = measured
+            break
+        chosen = chosen or measured
+    return {p: calibration[p].model_copy(update={"guidance": chosen.get(p)}) for p in layer.imagery}
 
 
 def _as_tile(own: Calibration, mosaic: Calibration) -> Calibration:
@@ -118,7 +139,7 @@ def _in_own_units(layer: Layer, calibration: Calibration, saved: SavedCalibratio
         return {}
     return {
         position: calibration[position].model_copy(
-            update=own.model_dump(include={"low", "span", "contrast", "negative"})
+            update=own.model_dump(include={"low", "span", "contrast", "negative", "guidance"})
         )
         for position, own in measure(layer, estimate=False).items()
         if own.strength and not agrees(position, _magnitude(own))  # an empty or flat band cannot tell

@@ -21,7 +21,7 @@ def main() -> None:
 @options.overwrite
 @options.quiet
 def demo(quiet: bool, **arguments: Any) -> None:
-    """Upscale a bundled Landsat sample, with a before-and-after picture and a report."""
+    """Upscale a bundled Sentinel-2 sample, with a before-and-after picture and a report."""
     with reporting(quiet) as progress:
         paths = msan.demo(progress=progress, **arguments)
     click.echo("\n".join(map(str, paths)))
@@ -54,7 +54,9 @@ def upscale(quiet: bool, **arguments: Any) -> None:
 @click.argument("imagery", nargs=-1, required=True, metavar="IMAGERY...")
 @click.option("-o", "--output", required=True, metavar="MODEL", help="The model file to write.")
 @options.scale
-@click.option("--recipe", type=click.Choice(["faithful", "sharp", "paper"]), default="faithful", show_default=True)
+@click.option(
+    "--recipe", type=click.Choice(["faithful", "sharp", "guided", "paper"]), default="faithful", show_default=True
+)
 @click.option("--size", metavar="SIZE", help="tiny, small, medium, large or paper.  [default: the recipe's]")
 @click.option("--references", metavar="DIR", help="Unpaired sharp images, for the adversarial stage.")
 @click.option("--minutes", type=float, help="Stop after this long.  [default: the recipe's]")

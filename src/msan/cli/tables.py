@@ -22,6 +22,13 @@ BAND_FACTS = {
     "noise": "noise",
     "strength": "strength",
 }
+GUIDANCE_FACTS = {
+    "ratio": "guides finer by",
+    "explained": "explained",
+    "blur": "blur px",
+    "aliasing": "aliasing",
+    "sharpening": "sharpening",
+}
 
 
 def show_evaluation(evaluation: Evaluation) -> None:
@@ -51,6 +58,10 @@ def show_info(facts: dict[str, Any]) -> None:
     _console().print("\n  ".join([facts["raster"], facts["grid"], *facts["decisions"]]))
     rows = [[n, *(band.get(key) for key in BAND_FACTS)] for n, band in enumerate(facts["bands"], 1)]
     _table(["band", *BAND_FACTS.values()], rows)
+    guided = {n: entry["guidance"] for n, entry in enumerate(facts["calibration"], 1) if entry and entry["guidance"]}
+    if guided:
+        rows = [[n, *(each[key] for key in GUIDANCE_FACTS), *each["shift"]] for n, each in guided.items()]
+        _table(["band", *GUIDANCE_FACTS.values(), "shift down px", "shift right px"], rows)
 
 
 def show_json(facts: dict[str, Any]) -> None:

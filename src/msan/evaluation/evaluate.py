@@ -87,15 +87,16 @@ def evaluate(
     overrides = Overrides.checked(blur, negatives, calibration)
     if not 0 <= add_blur <= MAX_BLUR:
         raise MsanError(f"--add-blur is a sigma from 0 to {MAX_BLUR:g} reduced pixels, not {add_blur}.")
-    if reference and (model or look or add_blur or overrides != Overrides()):
+    if reference and (model or look or add_blur or reading.guide or overrides != Overrides()):
         raise MsanError(
-            "--reference scores finished results, so --model, --look, --add-blur, --blur, --negatives "
+            "--reference scores finished results, so --model, --look, --add-blur, --guide, --blur, --negatives "
             "and --calibration do not apply."
         )
     if scale not in (None, *SCALES):
         raise MsanError(f"--scale is 2, 3 or 4, not {scale}.")
     network = None if reference else chosen_model(model, look, device, precision)
-    scale = network.card.scale_for(scale) if network else scale or max(SCALES)
+    settings = Settings.of(network, scale) if network else None
+    scale = settings.scale if settings else scale or max(SCALES)
     distance = LPIPS(vgg, choose_device(device)[0]) if lpips or vgg else None
 
     with session():
@@ -106,8 +107,7 @@ def evaluate(
         if report:
             refuse_to_replace(Path(report), identities(p for s in scenes + references for p in s.paths), overwrite)
         protocol: _AgainstItself | _AgainstReference
-        if network:
-            settings = Settings(network, scale)
+        if settings:
             restoration = Restoration(settings, settings.calibrator(overrides), add_blur, distance)
             protocol = _AgainstItself(restoration, Calibrator(overrides))
         else:

@@ -52,12 +52,15 @@ class Restoration:
     lpips: LPIPS | None
 
     def scores(self, scene: Scene, view: View, advance: Callable[[float], None]) -> dict[str, Scores]:
-        """Of bicubic and of the model, on one of the scene's views."""
+        """Of bicubic and of the model, on one of the scene's views. Its guides are reduced with it."""
         scale, name = self.settings.scale, scene.source.path
         if min(view.box.filled(scale).shape) < MIN_COARSE:
             raise MsanError(f"{name} is too small to reduce: it takes {MIN_COARSE * scale} pixels a side.")
         view = view.cropped(view.box.filled(scale).enlarged(scale))
         reduced = Scene.of(ReducedReader(view, scale, self.added_blur), name)
+        finer = scene.finer_than(view.layer) if scene.is_guided else []
+        guides = [View.of(Layer.of(each.reader)).cropped(view.area.enlarged(each.ratio)) for each in finer]
+        reduced = replace(reduced, guides=[ReducedReader(guide, scale, self.added_blur) for guide in guides])
         if self.calibrator.saved:  # its bands are numbered as the scene's
             calibration = {n: self.calibrator(scene)[position] for n, position in enumerate(view.positions)}
         else:

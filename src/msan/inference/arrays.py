@@ -12,6 +12,7 @@ import numpy as np
 from msan.calibration import Calibrator
 from msan.errors import MsanError
 from msan.inference import local
+from msan.inference.array_guide import ArrayGuide
 from msan.inference.plan import Plan, Task
 from msan.inference.settings import Settings
 from msan.options import Reading
@@ -29,6 +30,7 @@ class Arrays:
     calibrator: Calibrator
     settings: Settings
     progress: OnProgress
+    guide: ArrayGuide | None = None
 
     def plain(self, array: Array) -> Array:
         """Axes are ([date,] [band,] row, column)."""
@@ -48,7 +50,9 @@ class Arrays:
         if not array.size:
             raise MsanError(f"The array is empty: its shape is {array.shape}.")
         reader = ArrayReader(array, declared, self.reading)
-        scene = Scene.of(reader, reader.name, reader.notes)
+        if self.guide:
+            self.guide.check(array)
+        scene = _scene(reader, self.guide)
         plan = Plan(self.settings, scene, self.calibrator(scene))
         for decision in plan.decisions:
             log.info("%s", decision)
@@ -59,7 +63,8 @@ class Arrays:
         result = _blank(array, box.enlarged(plan.scale))
         for date, block in enumerate(array):
             advance = share(self.progress, "upscaling", date, len(array), "")
-            for fraction in _fill(result[date], plan, reader.holding(block, box), box, in_threads=True):
+            scene = _scene(reader.holding(block, box), self.guide and self.guide.of_date(date))
+            for fraction in _fill(result[date], plan, scene, box, in_threads=True):
                 advance(fraction)
         return result, reader.bands
 
@@ -72,9 +77,11 @@ class Arrays:
         chunks = (*chunks[:2], *map(ensure_minimum_chunksize, halos, chunks[2:]))
         padded = overlap(array.rechunk(chunks), {2: halos[0], 3: halos[1]}, "none")
         empty = reader.holding(np.empty(0), reader.grid.box)
-        block = _Block(replace(plan, scene=Scene.of(empty, empty.name)), empty, chunks)
+        guide = self.guide and self.guide.holding(np.empty(0), self.guide.reader.grid.box)
+        block = _Block(replace(plan, scene=_scene(empty, guide)), empty, guide, chunks)
+        guides = [self.guide.blocks(chunks[2:], plan.halo)] if self.guide else []
         fine = (*chunks[:2], *(tuple(length * plan.scale for length in axis) for axis in chunks[2:]))
-        return padded.map_blocks(block, chunks=fine, meta=padded._meta, name=f"msan-{uuid4().hex}")
+        return padded.map_blocks(block, *guides, chunks=fine, meta=padded._meta, name=f"msan-{uuid4().hex}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,15 +90,21 @@ class _Block:
 
     plan: Plan
     reader: ArrayReader
+    guide: ArrayGuide | None
     chunks: tuple[tuple[int, ...], ...]
 
-    def __call__(self, values: np.ndarray, block_id: Any = None) -> np.ndarray:
+    def __call__(self, values: np.ndarray, *guides: np.ndarray, block_id: Any = None) -> np.ndarray:
         places = list(zip(self.chunks[2:], block_id[2:], strict=True))
         box = Box(*(sum(lengths[: n + end]) for end in (0, 1) for lengths, n in places))
         reader = self.reader.holding(values[0], box.grown(self.plan.halo) & self.reader.extent)
         result = _blank(values, box.enlarged(self.plan.scale))
-        list(_fill(result[0], self.plan.placed(), reader, box, in_threads=False))
+        guide = self.guide and self.guide.holding(guides[0][0], self.guide.window(box.grown(self.plan.halo)))
+        list(_fill(result[0], self.plan.placed(), _scene(reader, guide), box, in_threads=False))
         return result
+
+
+def _scene(reader: ArrayReader, guide: ArrayGuide | None) -> Scene:
+    return replace(Scene.of(reader, reader.name, reader.notes), guides=[guide.on(reader.grid)] if guide else [])
 
 
 def _blank(like: np.ndarray, box: Box) -> np.ndarray:
@@ -100,18 +113,18 @@ def _blank(like: np.ndarray, box: Box) -> np.ndarray:
     return np.ma.masked_array(values, np.zeros(values.shape, bool)) if np.ma.isMaskedArray(like) else values
 
 
-def _fill(result: np.ndarray, plan: Plan, reader: ArrayReader, box: Box, in_threads: bool) -> Iterator[float]:
+def _fill(result: np.ndarray, plan: Plan, scene: Scene, box: Box, in_threads: bool) -> Iterator[float]:
     """Put the enlargement of `box` into `result`, yielding the fraction done."""
-    plan, whole, done = replace(plan, scene=Scene.of(reader, reader.name)), box.enlarged(plan.scale), 0
+    plan, whole, done = replace(plan, scene=scene), box.enlarged(plan.scale), 0
 
     def store(task: Task) -> int:
         tile, bands, pixels, *_ = task()
         # Band by band, since unlike a file's they need not share a type or a nodata value.
         for plane, band in enumerate(bands):
-            stored, shown = Storage([reader.bands[band]]).store(pixels.cut([plane]), [0]).cut(0)
+            stored, shown = Storage([scene.bands[band]]).store(pixels.cut([plane]), [0]).cut(0)
             if np.ma.isMaskedArray(result):
                 stored = np.ma.masked_array(stored, ~shown)
-            elif reader.bands[band].mask and result.dtype.kind == "f":
+            elif scene.bands[band].mask and result.dtype.kind == "f":
                 stored = np.where(shown, stored, np.nan)
             result[band][tile.within(whole)] = stored
         return pixels.values.size

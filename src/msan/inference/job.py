@@ -41,13 +41,15 @@ class Job:
     @classmethod
     def of(cls, plan: Plan, fingerprint: Fingerprint, output: Output, uncertainty: Path | None = None) -> "Job":
         """With tags that say how each band was treated."""
-        bands, blurs = list(output.bands), plan.undone_blurs
+        bands, blurs, guided = list(output.bands), plan.undone_blurs, plan.guided_bands
         for position, calibration in plan.calibration.items():
             applied = {
                 "MSAN_BLUR": f"{blurs.get(position, 0):.3f}",
                 "MSAN_NOISE": f"{calibration.noise_in_data_units:.4g}",
                 "MSAN_STRENGTH": f"{calibration.strength:.2f}",
             }
+            if position in guided:
+                applied["MSAN_GUIDED_BY"] = plan.settings.guided_model.identity
             bands[position] = replace(bands[position], tags=with_tags(bands[position].tags, applied))
         part_side = plan.tile_side * plan.scale * (PART_TILES // plan.scale)
         job = cls(plan, fingerprint, part_side, replace(output, bands=bands))

@@ -29,8 +29,8 @@ Plane = tuple[Hashable, Hashable]  # the names of the y and x dimensions
 
 def upscale_labelled(source: DataArray | Dataset, arrays: Arrays) -> DataArray | Dataset:
     scale, tags = arrays.settings.scale, arrays.settings.tags
-    plane = _plane(source)
-    source = _labelled_at_centres(source, plane)
+    plane = plane_of(source)
+    source = labelled_at_centres(source, plane)
     edges = {name: source[name] for name in _bounds_variables(source, plane)}
     source = source.drop_vars(edges).rio.set_spatial_dims(x_dim=plane[1], y_dim=plane[0])
     coordinates = {name: _finer(source, name, plane, scale) for name in source.coords}
@@ -59,7 +59,7 @@ def upscale_labelled(source: DataArray | Dataset, arrays: Arrays) -> DataArray |
     return _placed(result, source, plane, scale)
 
 
-def _plane(source: DataArray | Dataset) -> Plane:
+def plane_of(source: DataArray | Dataset) -> Plane:
     try:
         return source.rio.y_dim, source.rio.x_dim
     except rioxarray.exceptions.MissingSpatialDimensionError:
@@ -69,7 +69,7 @@ def _plane(source: DataArray | Dataset) -> Plane:
         raise MsanError(f"Which of {tuple(source.dims)} are y and x? Say so with .rio.set_spatial_dims().") from None
 
 
-def _labelled_at_centres(source: Any, plane: Plane) -> Any:
+def labelled_at_centres(source: Any, plane: Plane) -> Any:
     """stackstac labels pixels by their top left corners, and rioxarray would save those as centres."""
     transform = source.attrs.get("transform")
     if "spec" not in source.attrs or not isinstance(transform, Affine) or not set(plane) <= set(source.coords):

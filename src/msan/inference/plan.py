@@ -12,6 +12,7 @@ import numpy as np
 from msan.calibration import Calibration, findings
 from msan.inference import local
 from msan.inference.enlarger import Enlarged, Enlarger, factor_for
+from msan.inference.guided_enlarger import GuidedEnlarger
 from msan.inference.settings import Settings
 from msan.model import BandGroup, band_groups
 from msan.raster import Box, Layer, Pixels, Resampling, Scene, Storage
@@ -47,7 +48,7 @@ class Pass(NamedTuple):
 
     layer: Layer
     group: BandGroup
-    enlarger: Enlarger
+    enlarger: Enlarger | GuidedEnlarger
 
 
 @dataclass(frozen=True)
@@ -78,15 +79,26 @@ class Plan:
         )
         source = layer.read(src_window, layer.positions)
 
+        guided = [x for _, _, x in passes if isinstance(x, GuidedEnlarger)]
+        if guided:
+            guide_window = reduce(operator.or_, (x.guide_window(windows(x.factor)[1]) for x in guided)) & src_window
+            reader, ratio, _ = next(each for each in self.scene.finer_than(layer) if each.ratio == guided[0].ratio)
+            guides = reader.read(guide_window.enlarged(ratio), range(len(reader.bands)))
+
         def pixels_of(positions: Sequence[int]) -> Pixels:
             return source.cut([layer.positions.index(position) for position in positions])
 
         def nearest(array: np.ndarray) -> np.ndarray:
             return windows(1)[0].nearest(array, src_window, tile)
 
-        def enlarge(group: BandGroup, enlarger: Enlarger) -> Result:
+        def enlarge(group: BandGroup, enlarger: Enlarger | GuidedEnlarger) -> Result:
             resampling, window = windows(enlarger.factor)
-            (values, valid), uncertainty = enlarger(pixels_of(group.inputs), src_window, window)
+            if isinstance(enlarger, GuidedEnlarger):
+                (values, valid), uncertainty = enlarger(
+                    pixels_of(group.inputs), src_window, window, guides, guide_window
+                )
+            else:
+                (values, valid), uncertainty = enlarger(pixels_of(group.inputs), src_window, window)
             pixels = Pixels(resampling.within_range(values, window, tile), resampling.nearest(valid, window, tile))
             if any(layer.bands[position].special_values for position in group.outputs):  # gaps keep their values
                 np.copyto(pixels.values, nearest(pixels_of(group.outputs).values), "unsafe", where=~pixels.valid)
@@ -122,16 +134,17 @@ class Plan:
 
     @cached_property
     def _passes(self) -> list[Pass]:
-        model, passes = self.settings.model, []
-        for layer in self.scene.layers:
-            factor = factor_for(model, self.scale * layer.placement.ratio)
-            for group in band_groups(layer.imagery, model.bands):
-                bands = [self.calibration[position] for position in group.inputs]
-                enlarger = Enlarger(
-                    model, bands, factor, group.output_planes, self.settings.with_uncertainty, self.is_baseline
-                )
-                passes.append(Pass(layer, group, enlarger))
-        return passes
+        groups = ((x, group) for x in self.scene.layers for group in band_groups(x.imagery, self.settings.model.bands))
+        return [
+            Pass(layer, group, self._enlarger(group, self.scale * layer.placement.ratio)) for layer, group in groups
+        ]
+
+    def _enlarger(self, group: BandGroup, factor: int) -> Enlarger | GuidedEnlarger:
+        settings, bands, outputs = self.settings, [self.calibration[n] for n in group.inputs], group.output_planes
+        if factor > 1 and not self.is_baseline and any(band.is_guided for band in bands[outputs]):
+            return GuidedEnlarger.of(settings, bands, outputs, factor)
+        factor = factor_for(settings.model, factor)
+        return Enlarger(settings.model, bands, factor, outputs, settings.with_uncertainty, self.is_baseline)
 
     @property
     def scale(self) -> int:
@@ -166,7 +179,17 @@ class Plan:
 
     @property
     def decisions(self) -> list[str]:
-        return [*self.scene.notes, *findings(self.scene.bands, self.calibration, self.undone_blurs)]
+        copied = [n for _, group, enlarger in self._passes if enlarger.factor == 1 for n in group.outputs]
+        enlarged = {position: band for position, band in self.calibration.items() if position not in copied}
+        notes = [*self.scene.notes, *findings(self.scene.bands, enlarged, self.undone_blurs)]
+        if not enlarged and any(band.is_guided for band in self.calibration.values()):
+            notes.append("at scale 1 every band is copied. A larger scale would take detail from the guide (--scale)")
+        return notes
+
+    @property
+    def guided_bands(self) -> list[int]:
+        enlarged = (n for _, group, enlarger in self._passes if enlarger.factor > 1 for n in group.outputs)
+        return [position for position in enlarged if self.calibration[position].is_guided]
 
     def placed(self) -> "Plan":
         return replace(self, settings=self.settings.placed())

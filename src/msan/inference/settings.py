@@ -7,7 +7,7 @@ from msan.calibration import Calibrator
 from msan.errors import MsanError
 from msan.files import StrPath
 from msan.fingerprint import VERSION, digest
-from msan.model import Look, Model, Precision, ready_model
+from msan.model import GUIDED, Look, Model, Precision, load_model, ready_model
 from msan.options import Overrides
 
 MIN_TILE, MAX_TILE = 8, 4096
@@ -20,6 +20,11 @@ def chosen_model(model: StrPath | Model | None, look: Look | None, device: str |
     return ready_model(model, look, device, precision)
 
 
+def _beside(model: Model, path: StrPath | None) -> Model:
+    """Another model, on the same device and in the same precision."""
+    return load_model(path).placed(model.device, model.precision)
+
+
 @dataclass(frozen=True)
 class Settings:
     model: Model
@@ -28,6 +33,22 @@ class Settings:
     tile: int | None = None  # input pixels a side
     device: str | None = None  # as asked for, since workers and lazy blocks resolve these where they run
     precision: Precision = "auto"
+    own_guided_model: Model | None = None  # in place of the bundled one
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        scale: int | None,
+        with_uncertainty: bool = False,
+        tile: int | None = None,
+        device: str | None = None,
+        precision: Precision = "auto",
+    ) -> "Settings":
+        """A model that takes guides does only that, and the bundled one does the rest."""
+        guided, model = (model, _beside(model, None)) if model.takes_guides else (None, model)
+        scale = 1 if scale == 1 else model.card.scale_for(scale)
+        return cls(model, scale, with_uncertainty, tile, device, precision, guided)
 
     def __post_init__(self) -> None:
         if self.tile is not None and not MIN_TILE <= self.tile <= MAX_TILE:
@@ -41,14 +62,23 @@ class Settings:
             raise MsanError("A model from the paper's recipe undoes no blur. Leave out --blur.")
         return Calibrator(overrides, estimate=self.model.uses_sensor)
 
+    @cached_property
+    def guided_model(self) -> Model:
+        return self.own_guided_model or _beside(self.model, GUIDED)
+
+    def model_for(self, factor: int) -> Model:
+        """The bundled model stands in for one that cannot enlarge by just this factor."""
+        return self.model if any(factor % scale == 0 for scale in self.model.card.scales) else _beside(self.model, None)
+
     def placed(self) -> "Settings":
-        """With a copy of the model on its device on this machine."""
-        return replace(self, model=ready_model(self.model, None, self.device, self.precision))
+        """With a copy of the models on their device on this machine."""
+        guided = self.own_guided_model and ready_model(self.own_guided_model, None, self.device, self.precision)
+        return replace(self, model=ready_model(self.model, None, self.device, self.precision), own_guided_model=guided)
 
     @property
     def signature(self) -> str:
         """Changes with whatever shapes a result. The tile and the device change it only within rounding."""
-        return digest(self.model.identity, self.model.card, self.scale, self.precision)
+        return digest(self.model.identity, self.model.card, self.guided_model.identity, self.scale, self.precision)
 
     @cached_property
     def tags(self) -> dict[str, str]:

@@ -5,6 +5,7 @@ on the values of a tensor.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -56,9 +57,7 @@ def enlarge_tile(
     network_halo, bicubic_halo = _network_halo(model, with_uncertainty), _bicubic_halo(scale, factor)
     halo = network_halo + bicubic_halo
 
-    image = normalise(values, valid, calibration.low, calibration.span)
-    zeros = values == 0 if valid is None else (values == 0) & valid
-    image, spikes = limits.without_spikes(image, calibration.contrast[..., None, None].to(image.device), zeros)
+    image, spikes = calmed(values, valid, calibration)
     strength = _strength(image, valid, calibration)
     coarse, strength = (_to_device(margins.trim(planes, halo), model.device) for planes in (image, strength))
     if calibration.is_bicubic and not with_uncertainty:
@@ -74,9 +73,16 @@ def enlarge_tile(
 
     low, span = _levels(calibration, values, outputs)
     fine = torch.addcmul(low, on_output_grid(estimate.fine), span)
-    lower, upper = (margins.trim(x) for x in _bounds(values, valid, image, spikes, calibration, outputs))
+    lower, upper = (margins.trim(x) for x in bounds_of(values, valid, image, spikes, calibration, outputs))
     fine = by_rows(fine, factor).clamp_(spread(lower, factor), spread(upper, factor)).flatten(2, 3)
     return Estimate(fine, None if estimate.error is None else (on_output_grid(estimate.error).abs() * span).float())
+
+
+def calmed(values: Tensor, valid: Tensor | None, calibration: TileCalibration) -> tuple[Tensor, Tensor]:
+    """Normalised, with gaps filled and without hot and dead pixels, and where those are."""
+    image = normalise(values, valid, calibration.low, calibration.span)
+    zeros = values == 0 if valid is None else (values == 0) & valid
+    return limits.without_spikes(image, calibration.contrast[..., None, None].to(image.device), zeros)
 
 
 def bicubic_tile(
@@ -116,8 +122,14 @@ def _strength(image: Tensor, valid: Tensor | None, calibration: TileCalibration)
     return strength if valid is None else strength * dilate(valid.float(), FILL_RADIUS // 2)
 
 
-def _bounds(
-    values: Tensor, valid: Tensor | None, image: Tensor, spikes: Tensor, calibration: TileCalibration, bands: slice
+def bounds_of(
+    values: Tensor,
+    valid: Tensor | None,
+    image: Tensor,
+    spikes: Tensor,
+    calibration: TileCalibration,
+    bands: slice,
+    rule: Callable[..., tuple[Tensor, Tensor]] = limits.bounds,
 ) -> tuple[Tensor, ...]:
     """In the data's own units, so that rounding cannot take a result past them. A spike stays as it is."""
     low, span = _levels(calibration, values, bands)
@@ -126,7 +138,7 @@ def _bounds(
     calm = torch.addcmul(low, image[:, bands], span).where(spikes if valid is None else spikes | ~valid, values)
     spikes = spikes if valid is None else spikes & valid
     is_index = (low >= -1) & (low < 0) & (low + span <= 1)
-    bounds = limits.bounds(calm, valid, dark, bright=torch.where(is_index, 1, math.inf))
+    bounds = rule(calm, valid, dark, bright=torch.where(is_index, 1, math.inf))
     return tuple(values.where(spikes, bound).maximum(floor) for bound in bounds)
 
 

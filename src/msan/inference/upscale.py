@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast, overload
 
 from msan.errors import MsanError, needing
 from msan.files import StrPath
+from msan.inference.array_guide import ArrayGuide
 from msan.inference.arrays import Arrays
 from msan.inference.batch import Batch, Writing
 from msan.inference.cluster import Cluster, connected
@@ -74,6 +76,7 @@ def upscale(
     look: Look | None = ...,
     nodata: Nodata = ...,
     roles: Mapping[int, Role] | None = ...,
+    guide: ArrayLike | None = ...,
     blur: Blur = ...,
     negatives: Negatives = ...,
     calibration: StrPath | None = ...,
@@ -102,7 +105,7 @@ def upscale(
     roles: Mapping[int, Role] | None = None,
     stack: bool = False,
     mosaic: bool = False,
-    guide: Guide = None,
+    guide: Guide | ArrayLike = None,
     blur: Blur = "auto",
     negatives: Negatives = "auto",
     calibration: StrPath | None = None,
@@ -138,7 +141,7 @@ def upscale(
         mosaic: The sources are adjacent tiles, which share a calibration and meet without seams. With `stack`, the
             files of each folder are one tile.
         guide: A finer raster of the same ground, or several, whose detail guides the sources. "none" turns off
-            guiding, also by the sources' own finer bands.
+            guiding, also by the sources' own finer bands. The guide of an array is an array.
         blur: The Gaussian sigma to undo, from 0 to 1 input pixels. "auto" measures it.
         negatives: "allow" or "clip" results below zero. "auto" allows them in bands that have such values.
         calibration: A file from `msan info --json`, to use in place of measuring.
@@ -160,13 +163,16 @@ def upscale(
     Example:
         >>> msan.upscale("scene.tif", "sharper.tif", scale=2, bands=[3, 2, 1])
     """
-    reading = Reading.checked(bands, bounds, nodata, roles, stack, mosaic, guide, geographic, aoi, mask, mask_clouds)
-    overrides = Overrides.checked(blur, negatives, calibration)
     is_array = hasattr(sources, "nbytes")
-    network = chosen_model(model, look, "cpu" if scheduler or is_array else device, precision)
-    settings = Settings(
-        network, 1 if scale == 1 else network.card.scale_for(scale), bool(uncertainty), tile, device, precision
+    guide_array, guide_files = (guide, None) if is_array and hasattr(guide, "nbytes") else (None, cast(Guide, guide))
+    reading = Reading.checked(
+        bands, bounds, nodata, roles, stack, mosaic, guide_files, geographic, aoi, mask, mask_clouds
     )
+    overrides = Overrides.checked(blur, negatives, calibration)
+    network = chosen_model(model, look, "cpu" if scheduler or is_array else device, precision)
+    settings = Settings.of(network, scale, bool(uncertainty), tile, device, precision)
+    if (guide_array is not None or reading.guide not in (None, "none")) and not settings.model.uses_sensor:
+        raise MsanError("A model from the paper's recipe takes no guides. Leave out --guide.")
     calibrator = settings.calibrator(overrides)
 
     if is_array:
@@ -176,7 +182,9 @@ def upscale(
             raise MsanError("`aoi`, `mask` and `mask_clouds` are for files. Clip or mask the array instead.")
         if output or uncertainty or cog or co or scheduler or dry_run or overwrite:
             raise MsanError("An array's result is returned, so options about files and schedulers do not apply.")
-        return _upscale_array(sources, Arrays(reading, calibrator, settings, progress))
+        if reading.guide not in (None, "none"):
+            raise MsanError("The guide of an array is an array. Read the file first.")
+        return _upscale_array(sources, guide_array, Arrays(reading, calibrator, settings, progress))
 
     if output is None:
         raise MsanError("Name the output: msan.upscale(source, output).")
@@ -196,13 +204,18 @@ def upscale(
             return batch.run_on(cluster, progress)
 
 
-def _upscale_array(source: Any, arrays: Arrays) -> Any:
+def _upscale_array(source: Any, guide: Any, arrays: Arrays) -> Any:
     if not hasattr(source, "coords"):
         if not hasattr(source, "__array_function__"):
             raise MsanError(f"Cannot enlarge a {type(source).__name__}. Pass a NumPy, Dask or xarray array.")
+        if guide is not None and source.ndim >= 2 and source.size:
+            arrays = replace(arrays, guide=ArrayGuide.plain(guide, source.shape, arrays.reading))
         return arrays.plain(source)
     with needing("xarray", "An xarray object"):
         from msan.inference.labelled import upscale_labelled
+        from msan.inference.labelled_guide import labelled_guide
+    if guide is not None:
+        arrays = replace(arrays, guide=labelled_guide(guide, source, arrays.reading))
     return upscale_labelled(source, arrays)
 
 

@@ -2,13 +2,14 @@
 
 from msan.model.card import BANDS, Card, Look
 from msan.model.device import Precision, choose_device
-from msan.model.file import bundled_estimator, is_model_file, load_model, ready_model, save_model
+from msan.model.file import GUIDED, build, bundled_estimator, is_model_file, load_model, ready_model, save_model
 from msan.model.generator import SIZES
 from msan.model.groups import BandGroup, band_groups
-from msan.model.networks import Consistent, Estimate, Model, Published, build
+from msan.model.networks import Consistent, Estimate, Model, Published
 
 __all__ = [
     "BANDS",
+    "GUIDED",
     "SIZES",
     "BandGroup",
     "Card",

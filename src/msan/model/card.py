@@ -10,8 +10,8 @@ from msan.model.generator import Size
 FORMAT = 2
 
 Look = Literal["faithful", "sharp"]
-Network = Literal["consistent", "published"]
-BANDS: dict[Network, int] = {"consistent": 4, "published": 3}  # of a new model
+Network = Literal["consistent", "published", "guided"]
+BANDS: dict[Network, int] = {"consistent": 4, "published": 3, "guided": 1}  # of a new model
 Scales = Annotated[tuple[Literal[2, 3, 4], ...], Field(min_length=1)]
 
 
@@ -22,7 +22,7 @@ class Card(BaseModel):
     network: Network
     size: Size
     scales: Scales
-    bands: int = Field(ge=3, le=4)  # that go through the network in one pass
+    bands: int = Field(ge=1, le=4)  # that go through the network in one pass
     look: Look = "faithful"
     provenance: dict[str, Any] = {}
 

@@ -11,14 +11,22 @@ from safetensors.torch import load_file, save
 
 from msan.errors import MsanError, validating
 from msan.files import StrPath, staged
-from msan.model.card import FORMAT, Card, Look
+from msan.model.card import FORMAT, Card, Look, Network
 from msan.model.device import Precision, choose_device
+from msan.model.guided import Guided
 from msan.model.migration import card_from_format_1, weights_from_format_1
-from msan.model.networks import IDENTITY_DIGITS, Model, build, digest
+from msan.model.networks import IDENTITY_DIGITS, Consistent, Model, Published, digest
 from msan.sensor.estimator import Estimator
 
 WEIGHTS = Path(__file__).with_name("weights")
 ESTIMATOR = WEIGHTS / "estimator.safetensors"
+GUIDED = WEIGHTS / "guided.safetensors"
+NETWORKS: dict[Network, type[Model]] = {"consistent": Consistent, "published": Published, "guided": Guided}
+
+
+def build(card: Card) -> Model:
+    """An untrained model."""
+    return NETWORKS[card.network](card)
 
 
 def load_model(path: StrPath | None = None, *, look: Look | None = None) -> Model:

@@ -16,6 +16,7 @@ from msan.model.generator import Generator
 from msan.model.uncertainty import UncertaintyHead
 from msan.sensor import Sensor, bicubic, smooth
 from msan.sensor.filters import BICUBIC_RADIUS, by_rows, dilate, spread
+from msan.sensor.injection import Injections, Projection
 from msan.sensor.operator import CONSISTENCY_RADIUS, EQUALISER_RADIUS
 
 # The generator sees no band's detail as more than this many times the weakest band's, both counted in contrasts.
@@ -36,6 +37,7 @@ class Model(nn.Module):
     halo: int  # input pixels a side that each output pixel depends on
     has_uncertainty: bool  # whether it can give each pixel's expected error
     uses_sensor: bool  # whether the sensor shapes its result, so that it is worth measuring
+    takes_guides = False  # whether it refines another model's result by finer bands, through `guided`
     generator: Generator
 
     def __init__(self, card: Card) -> None:
@@ -54,6 +56,10 @@ class Model(nn.Module):
         outputs: slice = ALL_BANDS,
     ) -> Estimate:
         """The `outputs` among the bands. They run from bicubic where `strength`, shaped like `coarse`, is 0."""
+        raise NotImplementedError
+
+    def guided(self, injections: Injections, projection: Projection, with_error: bool = False) -> Estimate:
+        """Each image's one band, in the units of the injections."""
         raise NotImplementedError
 
     def centre_on(self, images: Iterable[Tensor]) -> None:
@@ -199,8 +205,3 @@ def digest(tensors: dict[str, Tensor]) -> str:
     for name in sorted(tensors):
         content.update(tensors[name].cpu().float().numpy().tobytes())
     return content.hexdigest()
-
-
-def build(card: Card) -> Model:
-    """An untrained model."""
-    return Consistent(card) if card.network == "consistent" else Published(card)

@@ -4,7 +4,7 @@ from msan.raster.bands import Band
 from msan.raster.discover import Source, Sources, discover
 from msan.raster.gdal import session
 from msan.raster.grid import Box, Grid
-from msan.raster.guides import Guides
+from msan.raster.guides import Guides, subdividing
 from msan.raster.opening import as_tiles, open_scene, open_scenes
 from msan.raster.parts import Parts
 from msan.raster.reader import Pixels, Reader
@@ -37,6 +37,7 @@ __all__ = [
     "open_scene",
     "open_scenes",
     "session",
+    "subdividing",
     "tags_of",
     "with_tags",
 ]

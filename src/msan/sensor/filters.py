@@ -41,13 +41,14 @@ def gaussian(distance: Tensor, sigma: Tensor | float) -> Tensor:
     return torch.softmax(-0.5 * (distance / sigma) ** 2, dim=-1)
 
 
-def reduce(fine: Tensor, taps: Tensor, scale: int) -> Tensor:
+def reduce(fine: Tensor, taps: Tensor, scale: int, taps_across: Tensor | None = None) -> Tensor:
     """Filter along both axes and keep one value for each `scale` x `scale` block."""
     reach = taps.shape[-1] // scale // 2
     centres = torch.arange(BLOCK, device=fine.device) * scale
     positions = torch.arange((BLOCK + 2 * reach) * scale, device=fine.device)
-    matrix = _lookup(taps, positions - centres[:, None])
-    return _multiply_columns(matrix, _multiply_rows(matrix, fine, BLOCK * scale), BLOCK * scale)
+    down = _lookup(taps, positions - centres[:, None])
+    across = down if taps_across is None else _lookup(taps_across, positions - centres[:, None])
+    return _multiply_columns(across, _multiply_rows(down, fine, BLOCK * scale), BLOCK * scale)
 
 
 def enlarge(coarse: Tensor, taps: Tensor, scale: int) -> Tensor:

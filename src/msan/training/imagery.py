@@ -20,7 +20,6 @@ from msan.training.recipe import MIN_PATCH
 
 log = logging.getLogger(__name__)
 
-CELL = 256
 POOL = 96  # cells in memory
 KEPT_ASIDE, KEEP_ONE_IN = 32, 10  # so many cells, or a tenth if that is fewer
 MIN_VALID = 0.25
@@ -36,6 +35,7 @@ class Chunk(NamedTuple):
     pixels: Tensor
     valid: Tensor
     bands: list[BandCalibration]
+    guides: Tensor | None = None  # finer planes of the same ground
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,13 +51,15 @@ class Image:
 class Imagery:
     """What `draw` returns depends on its seed alone, so an interrupted run can repeat it."""
 
+    CELL = 256  # pixels a side
+
     def __init__(
         self, scenes: Sequence[Scene], calibrator: Calibrator, group_size: int, patch: int, keep_aside: bool = True
     ) -> None:
         """`group_size` is how many bands the network takes."""
         self.calibrator, self.group_size = calibrator, group_size
         images = [Image(scene, layer) for scene in scenes for layer in scene.layers if layer.imagery]
-        self._images = [image for image in images if min(image.box.shape) >= MIN_PATCH]
+        self._images = [image for image in self._wanted(images) if min(image.box.shape) >= MIN_PATCH]
         if not self._images:
             raise _too_little()
         self._lay_cells(patch, keep_aside)
@@ -74,13 +76,16 @@ class Imagery:
         self._spare = usable[-1][1]  # for imagery so sparse that a draw finds nothing
         self._excluded.update(cell for cell, _ in aside)
 
+    def _wanted(self, images: list[Image]) -> list[Image]:
+        return images
+
     def _lay_cells(self, patch: int, keep_aside: bool) -> None:
         areas = np.array([image.box.area for image in self._images])
         sides = [min(image.box.shape) for image in self._images]
         # Small imagery gets small cells and patches, so that there is still something to keep aside.
-        room = max(MIN_PATCH, math.isqrt(areas.sum() // MIN_CELLS)) if keep_aside else max(patch, CELL)
+        room = max(MIN_PATCH, math.isqrt(areas.sum() // MIN_CELLS)) if keep_aside else max(patch, self.CELL)
         self.side = min(int(np.quantile(sides, SMALL_IMAGES, weights=areas, method="inverted_cdf")), room)
-        cell = min(max(CELL, patch), room)
+        cell = min(max(self.CELL, patch), room)
         self._shapes = [[max(1, side // cell) for side in image.box.shape] for image in self._images]
         counts = np.prod(self._shapes, axis=1)
         self._ends = counts.cumsum()

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from msan.model import Model
 from msan.training.discriminators import RGB, RankDiscriminator, TextureDiscriminator, relativistic
+from msan.training.guided_exemplars import cut_patches
 from msan.training.imagery import Imagery
-from msan.training.losses import ADVERSARIAL, LOSSES, Step
+from msan.training.losses import ADVERSARIAL, LOSSES, GuidedStep, Step
 from msan.training.muon import Muon
 from msan.training.patches import Batch, cut_batch, draw_chunks
 from msan.training.recipe import Stage
@@ -87,11 +88,15 @@ class Learner:
         seed = setup.seed * setup.processes.size + setup.processes.rank
         rng = np.random.default_rng([seed, number, 1])
         scale, side = recipe.scales[number % len(recipe.scales)], setup.patch(self.stage)
+        count = self.stage.batch or recipe.batch
+        if setup.guided:
+            return GuidedStep(
+                self.model, recipe, *cut_patches(setup.guided.for_step(count, scale, seed, number), side, rng), rng
+            )
         if recipe.sensors == "varied":  # the same work for the network at each scale
             side = side * scale // max(recipe.scales)
 
         def batch(imagery: Imagery, side: int) -> Batch:
-            count = self.stage.batch or recipe.batch
             chunks = draw_chunks(imagery, count, seed, number, recipe.sensors == "varied")
             return cut_batch(chunks, side, scale, rng, setup.processes.device)
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from msan.metrics.vgg import VGG, directions
 from msan.model import Estimate, Model
 from msan.sensor import bicubic, bicubic_reduction, smooth
+from msan.sensor.injection import Injections, Projection
 from msan.training import exemplars
 from msan.training.discriminators import RGB, relativistic
 from msan.training.exemplars import Pair
@@ -20,6 +21,8 @@ from msan.training.recipe import Recipe
 
 NEED_VGG = {"pcc1", "pcc2", "exemplar_features"}
 ADVERSARIAL = {"pdc", "exemplar_adversarial"}
+FOR_GUIDED = {"exemplar", "exemplar_decibels", "uncertainty"}
+LEAST_ERROR = 0.01  # squared, in the pair's unit: gains beyond this count less and less
 
 
 @dataclass
@@ -77,6 +80,19 @@ class Step:
         return relativistic(discriminator(fake), discriminator(real))
 
 
+class GuidedStep(Step):
+    """Its pair comes ready made, with what the guides inject."""
+
+    def __init__(
+        self, model: Model, recipe: Recipe, pair: Pair, injections: Injections, rng: np.random.Generator
+    ) -> None:
+        super().__init__(model, recipe, Batch(pair.fine, pair.valid, pair.sensor, pair.contrast), rng)
+        self.pair, self._injections = pair, injections
+
+    def restore(self, pair: Pair, with_error: bool = False) -> Estimate:
+        return self.model.guided(self._injections, Projection(pair.sensor), with_error)
+
+
 def cc(step: Step) -> Tensor:
     """Eq. 11: `|D(f(y)) - y|`"""
     return _mean((step.reduced_again - step.batch.pixels).abs(), step.batch.valid)
@@ -111,6 +127,12 @@ def total_variation(step: Step) -> Tensor:
 def exemplar(step: Step) -> Tensor:
     """`|f(A y) - y|`, relative to contrast."""
     return _distance(step.restored, step.pair)
+
+
+def exemplar_decibels(step: Step) -> Tensor:
+    """`log |f(A y) - y|²` of each patch, so that a gain counts as in PSNR, however small the error is already."""
+    error = ((step.restored - step.pair.fine) / step.pair.unit).square().mean((2, 3))
+    return (error + LEAST_ERROR).log().mean()
 
 
 def equivariance(step: Step) -> Tensor:
@@ -152,7 +174,7 @@ LOSSES: dict[str, Callable[[Step], Tensor]] = {
     loss.__name__: loss
     for loss in (
         *(cc, pcc1, pcc2, pdc, total_variation),
-        *(exemplar, equivariance, exemplar_features, exemplar_adversarial, uncertainty),
+        *(exemplar, exemplar_decibels, equivariance, exemplar_features, exemplar_adversarial, uncertainty),
     )
 }
 

@@ -11,7 +11,9 @@ from pydantic import (
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
+    SerializerFunctionWrapHandler,
     field_validator,
+    model_serializer,
 )
 
 from msan.errors import MsanError, validating
@@ -50,10 +52,16 @@ class Weights(Settings):
     pdc: NonNegativeFloat = 0
     total_variation: NonNegativeFloat = 0
     exemplar: NonNegativeFloat = 0
+    exemplar_decibels: NonNegativeFloat = 0
     equivariance: NonNegativeFloat = 0
     exemplar_features: NonNegativeFloat = 0
     exemplar_adversarial: NonNegativeFloat = 0
     uncertainty: NonNegativeFloat = 0
+
+    @model_serializer(mode="wrap")
+    def _as_in_release_0_1(self, dump: SerializerFunctionWrapHandler) -> dict[str, float]:
+        """A checkpoint knows its run by the settings, so a newer loss is named only where it is used."""
+        return {name: weight for name, weight in dump(self).items() if weight or name != "exemplar_decibels"}
 
     @property
     def used(self) -> dict[str, float]:

@@ -9,6 +9,7 @@ from msan.calibration import Calibrator
 from msan.errors import MsanError
 from msan.metrics.vgg import VGG
 from msan.raster import Scene
+from msan.training.guided_exemplars import GuidedExemplars
 from msan.training.imagery import Imagery
 from msan.training.losses import NEED_VGG
 from msan.training.process_group import ProcessGroup
@@ -24,6 +25,7 @@ class Setup:
     seed: int
     processes: ProcessGroup
     adapting: bool  # a trained model, rather than starting from nothing
+    guided: GuidedExemplars | None = None  # for a network that takes guides
 
     def patch(self, stage: Stage) -> int:
         return min(stage.patch or self.recipe.patch, self.imagery.side)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,14 +15,17 @@ from msan.calibration import Calibrator
 from msan.errors import MsanError
 from msan.files import StrPath, identities, refuse_to_replace
 from msan.fingerprint import VERSION
-from msan.model import BANDS, Card, Model, Precision, build, choose_device, load_model
+from msan.model import BANDS, GUIDED, Card, Model, Precision, build, choose_device, load_model
 from msan.options import Bands, Blur, Bounds, Guide, Negatives, Nodata, Overrides, Reading, Role
 from msan.progress import OnProgress, silent
 from msan.raster import Scene, Sources, discover, open_scenes, session
 from msan.training.checkpoint import State
+from msan.training.guided_exemplars import GuidedExemplars
+from msan.training.guided_imagery import GuidedImagery
 from msan.training.identity import RunIdentity
 from msan.training.imagery import Imagery
 from msan.training.loop import Loop
+from msan.training.losses import FOR_GUIDED
 from msan.training.patches import draw_chunks
 from msan.training.process_group import process_group
 from msan.training.recipe import Budget, Recipe, load_recipe
@@ -52,11 +55,11 @@ class Trained:
 
 
 def train(
-    imagery: Sources,
+    imagery: Sources | Sequence[Sources],
     output: StrPath,
     *,
     scale: int | None = None,
-    recipe: Literal["faithful", "sharp", "paper"] = "faithful",
+    recipe: Literal["faithful", "sharp", "guided", "paper"] = "faithful",
     size: str | None = None,
     references: Sources | None = None,
     minutes: float | None = None,
@@ -87,10 +90,11 @@ def train(
     """Learn a model from imagery that has no sharp version. The same call resumes an interrupted run.
 
     Args:
-        imagery: A path, URL, folder or open rasterio dataset, or a list of them.
+        imagery: A path, URL, folder or open rasterio dataset, or a list of them. A list within it is a stack.
         output: The model file to write. The run's checkpoint and log go beside it, in `<output>.run`.
-        scale: The one scale that the model is to serve. By default the recipe's, which is 4.
-        recipe: "faithful", "sharp", or "paper" for MSAN as published.
+        scale: The one scale that the model is to serve. By default the recipe's, which is 4. A guided
+            model serves all ratios, and is trained at this one: by default 2.
+        recipe: "faithful", "sharp", "guided" for bands that have finer ones, or "paper" for MSAN as published.
         size: "tiny", "small", "medium", "large" or "paper". By default the recipe's.
         references: Unpaired sharp images, for a recipe with an adversarial stage.
         minutes: The whole run's budget in time. By default the recipe's.
@@ -141,10 +145,12 @@ def train(
         unfinished = processes.broadcast(bands_of_unfinished(path, identity) if processes.is_leader else None)
         network = _network(plan, start, unfinished, seed, provenance | {"msan": VERSION})
 
-        cells = Imagery(scenes, calibrator, network.bands, max(s.patch or plan.patch for s in plan.active.values()))
+        guided = _guided_exemplars(plan, scenes, calibrator, processes.device, dtype) if network.takes_guides else None
+        patch = max(stage.patch or plan.patch for stage in plan.active.values())
+        cells = guided.imagery if guided else Imagery(scenes, calibrator, network.bands, patch)
         sharp_cells = reference_imagery(plan, sharp_scenes, cells) if "pdc" in plan.losses else None
         vgg = needed_vgg(plan, processes.device, dtype)
-        setup = Setup(plan, cells, sharp_cells, vgg, seed, processes, adapting=start is not None)
+        setup = Setup(plan, cells, sharp_cells, vgg, seed, processes, start is not None, guided)
         if not start:
             network.centre_on(_some_images(cells, seed))
         network.placed(processes.device, dtype)
@@ -172,12 +178,12 @@ def _start(plan: Recipe, path: StrPath | None, size: str | None) -> Model | None
     """The trained model to go on from, if there is one that fits."""
     if not path and plan.network == "published":
         return None
-    start = load_model(path)
+    start = load_model(path or (GUIDED if plan.network == "guided" else None))
     if not path:
         return start if start.card.size == plan.size else None
     if start.card.network != plan.network or (size and start.card.size != plan.size):
         raise MsanError(f"{path} is not of the network and size that this recipe trains. Change --recipe or --size.")
-    for scale in plan.scales:
+    for scale in () if start.takes_guides else plan.scales:
         start.card.scale_for(scale)
     return start
 
@@ -194,6 +200,8 @@ def _feasible(plan: Recipe, references: Sources | None, seed: int) -> Recipe:
         raise MsanError("The config leaves no stage to run.")
     if plan.network == "published" and ("uncertainty" in plan.losses or len(set(plan.scales)) > 1):
         raise MsanError("The published network has one scale and no uncertainty. Change the config.")
+    if plan.network == "guided" and (others := sorted(plan.losses - FOR_GUIDED)):
+        raise MsanError(f"The guided network cannot learn from the loss {others[0]}. Change the config.")
     if not 0 <= seed < 2**63:
         raise MsanError(f"--seed is a whole number from 0 up, not {seed}.")
     return plan
@@ -209,11 +217,23 @@ def _budget(plan: Recipe, minutes: float | None, steps: int | None) -> Budget:
     return Budget(steps or sum(stage.steps for stage in plan.active.values()), "steps")
 
 
-def _scenes(sources: Sources, reading: Reading) -> list[Scene]:
+def _scenes(sources: Sources | Sequence[Sources], reading: Reading) -> list[Scene]:
     def leave_out(error: MsanError) -> None:
         log.warning("%s Training goes on without it.", error)
 
-    return open_scenes(discover(sources, reading.stack), reading, leave_out)
+    given: list[Any] = list(sources) if isinstance(sources, list | tuple) else [sources]
+    stacks = [each for each in given if isinstance(each, list | tuple)]
+    others = [each for each in given if each not in stacks]
+    found = discover(others, reading.stack) if others or not stacks else []
+    return open_scenes([*found, *(discover(stack, True)[0] for stack in stacks)], reading, leave_out)
+
+
+def _guided_exemplars(
+    plan: Recipe, scenes: Sequence[Scene], calibrator: Calibrator, device: torch.device, precision: torch.dtype
+) -> GuidedExemplars:
+    """They start from the bundled model's unguided result."""
+    unguided = load_model().placed(device, precision)
+    return GuidedExemplars(GuidedImagery(scenes, calibrator, unguided.bands, plan.sensors == "varied"), unguided, plan)
 
 
 def _network(

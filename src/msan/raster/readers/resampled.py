@@ -21,7 +21,7 @@ class ResampledReader(Reader):
         self.bands = [replace(band, dtype=np.result_type(band.dtype, np.float32)) for band in source.bands]
 
     @property
-    def covered(self) -> Box:
+    def extent(self) -> Box:
         """The pixels of its grid that the source reaches."""
         (top, left, *steps), extent = self.resampling, self.source.extent
         edges = (np.array(extent) - [top, left, top, left]) / [*steps, *steps]
@@ -31,7 +31,7 @@ class ResampledReader(Reader):
 
     def read(self, window: Box, bands: Sequence[int]) -> Pixels:
         pixels = Pixels.blank(len(bands), window, self.dtype)
-        if not (shared := window & self.covered).area:
+        if not (shared := window & self.extent).area:
             return pixels
         src_window = self.resampling.src_window(shared) & self.source.extent
         values, valid = self.source.read(src_window, bands)
