@@ -146,11 +146,13 @@ def test_scores_keep_to_the_area():
 def test_an_area_or_mask_that_cannot_be_used_is_refused():
     write("in.tif", imagery())
     Path("metres.geojson").write_text(json.dumps(shapely.geometry.mapping(FIELD)))
+    Path("nan.geojson").write_text('{"type": "Polygon", "coordinates": [[[15, 36], [NaN, 37], [16, 37], [15, 36]]]}')
     Path("cut.geojson").write_text('{"type": "Poly')
     save("two.gpkg", FIELD, layer="a"), save("two.gpkg", FIELD, layer="b")
     save("bare.shp", FIELD), Path("bare.prj").unlink()
     for option, name, cause in [
         ("--aoi", "metres.geojson", "longitudes and latitudes"),
+        ("--aoi", "nan.geojson", "not a number"),
         ("--aoi", "cut.geojson", "Cannot read"),
         ("--aoi", "missing.gpkg", "Cannot read"),
         ("--aoi", "two.gpkg", "layers a, b"),

@@ -43,6 +43,8 @@ class Polygons:
         if len(layers) > 1:
             raise MsanError(f"{path} has the layers {', '.join(layers)}. Save the one you mean as a file of its own.")
         shapes = shapely.from_wkb([] if shapes is None else shapes, on_invalid="fix")
+        if not np.isfinite(shapely.get_coordinates(shapes)).all():
+            raise MsanError(f"{path} has a coordinate that is not a number. Mend it, or save it again.")
         return cls(
             _polygons_in(shapes), CRS.from_user_input(facts["crs"]) if facts["crs"] else None, without_secrets(path)
         )

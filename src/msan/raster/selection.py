@@ -142,7 +142,7 @@ def _position(wanted: int | str, names: Sequence[Sequence[str]], source: Source)
         if len(partly := [n for n, own in enumerate(names) if _has_word(own[0], wanted)]) == 1:
             return partly[0]
     listing = ", ".join(own[0] for own in names if own[0])
-    remedy = f"Name any of {listing}." if listing else "Its bands have no names, so give their numbers."
+    remedy = f"Name any of {listing}." if listing else "Its bands have no names, so give band numbers."
     raise MsanError(f"{source.path} has no band named {wanted}. {remedy}")
 
 
