@@ -1,7 +1,9 @@
 """The manual's examples run as written."""
 
+import json
 import re
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -10,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from affine import Affine
+from downloads import safe
 from helpers import PLACE, imagery, run, write
 
 from msan.training.recipe import load_recipe
@@ -41,13 +44,17 @@ def shell():
         process.wait()
 
 
-@pytest.mark.parametrize("page", ["upscaling", "training", "evaluating", "python", "export", "clusters"])
+@pytest.mark.parametrize("page", ["upscaling", "training", "evaluating", "python", "export", "clusters", "products"])
 def test_examples(page, shell):
     for name in ("scene", "later", "tiles/west", "B2"):
         write(f"{name}.tif", imagery(64, 64))
     write("aerial.tif", imagery(64, 64, dtype="uint8"))
     write("tiles/east.tif", imagery(64, 64), transform=PLACE["transform"] @ Affine.translation(64, 0))
     write("B11.tif", imagery(32, 32, 1), transform=PLACE["transform"] @ Affine.scale(2))
+    if page == "products":
+        shutil.make_archive("PRODUCT", "zip", "downloads", safe(folder="downloads").name)
+        corners = [[15.001, 36.143], [15.004, 36.143], [15.004, 36.141], [15.001, 36.143]]
+        Path("field.geojson").write_text(json.dumps({"type": "Polygon", "coordinates": [corners]}))
     with socket.create_server(("127.0.0.1", 0)) as free:
         text = (DOCS / f"{page}.md").read_text("utf-8").replace("8786", str(free.getsockname()[1]))
 

@@ -1,1 +1,1 @@
-"""The readers. Files and arrays hold pixels, and stacks and mosaics wrap other readers."""
+"""The readers. Files and arrays hold pixels, and the rest wrap other readers."""
