@@ -14,7 +14,7 @@ from msan.sensor import AVERAGING, POINT_SAMPLING, SCALES, Sensor
 Evidence = Literal["given", "finer band", "product", "edges", "none"]
 
 # The variance that a bicubic reduction has of its own, as true pairs show it.
-BICUBIC_VARIANCE = 0.1
+BICUBIC_VARIANCE = 0.075
 
 
 class Optics(NamedTuple):

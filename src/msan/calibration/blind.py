@@ -23,7 +23,7 @@ MIN_SPARSENESS = 1.3  # without edges it is 1.25
 SHRINKAGE = 0.02  # by about this much, readings lean towards no softness at all
 # Soft optics look just like soft ground. Undoing this much where there is none raises detail about as far too high
 # as bicubic leaves it too low, so up to here a mistake is no worse than bicubic.
-MAX_SOFTNESS = 0.07
+MAX_SOFTNESS = 0.065
 
 # Bands of one instrument read within these of each other.
 SAME_SOFTNESS = 0.25

@@ -2,9 +2,9 @@
 
 from msan.calibration.band import Optics
 
-# Each is `msan info --stack` of native products, measured between their resolutions. An instrument's detectors
-# are made to match its pixel sizes, so the finest bands are taken to be like the others.
+# Each did best on true pairs of that instrument, at x2. Its optics are made to match its pixel sizes,
+# so the finest bands are taken to be like the others.
 INSTRUMENTS = {
-    "Sentinel-2 MSI": Optics(blur=0.31),
-    "Landsat OLI": Optics(blur=0.26),
+    "Sentinel-2 MSI": Optics(blur=0.28),
+    "Landsat OLI": Optics(blur=0.21),
 }
