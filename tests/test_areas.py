@@ -124,6 +124,11 @@ def test_ground_that_is_masked_or_far_from_the_area_is_never_read():
         assert validity(upscale("in.tif", scale=2, roles={1: "imagery"}, **options)).any()
 
 
+def test_a_mask_without_features_hides_nothing():
+    Path("clouds.geojson").write_text('{"type": "FeatureCollection", "features": []}')
+    assert validity(upscale(write("in.tif", imagery()), scale=1, mask="clouds.geojson")).all()
+
+
 def test_a_rerun_notices_an_edited_area_and_skips_what_lies_outside():
     write("tiles/near.tif", imagery())
     write("tiles/far.tif", imagery(), transform=PLACE["transform"] @ Affine.translation(1000, 0))
@@ -143,6 +148,7 @@ def test_scores_keep_to_the_area():
     assert scores[0] == pytest.approx(scores[1])
 
 
+@pytest.mark.filterwarnings("ignore:Non closed ring", "ignore:invalid value")
 def test_an_area_or_mask_that_cannot_be_used_is_refused():
     write("in.tif", imagery())
     Path("metres.geojson").write_text(json.dumps(shapely.geometry.mapping(FIELD)))
@@ -160,6 +166,7 @@ def test_an_area_or_mask_that_cannot_be_used_is_refused():
         ("--aoi", save("point.geojson", FIELD.centroid), "no polygon"),
         ("--aoi", save("far.geojson", shapely.affinity.translate(FIELD, 9000)), "lies outside"),
         ("--mask", write("far.tif", imagery(bands=1), crs="EPSG:32632"), "does not lie on"),
+        ("--mask", "point.geojson", "no polygon"),
         ("--mask", write("rgb.tif", imagery()), "one band"),
     ]:
         assert cause in refusal("upscale", "in.tif", "-o", "out.tif", option, name)

@@ -24,8 +24,6 @@ class Area:
     @classmethod
     def of(cls, reading: Reading) -> Self | None:
         outline = Polygons.read(reading.aoi) if reading.aoi else None
-        if outline and not outline.shapes.size:
-            raise MsanError(f"{reading.aoi} has no polygon. Buffer its points or lines to make an area.")
         return cls(reading.bounds, reading.geographic, outline) if reading.bounds or outline else None
 
     def box_on(self, grid: Grid) -> Box:

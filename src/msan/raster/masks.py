@@ -66,7 +66,7 @@ class Marked:
 
 def read_mask(name: str) -> Polygons | FileReader:
     if VECTOR_FILE.search(name):
-        return Polygons.read(name)
+        return Polygons.read(name, may_be_empty=True)  # as the clouds of a clear day are
     file = FileReader(discover(name)[0], None, {0: "classes"})
     if len(file.bands) > 1:
         raise MsanError(f"--mask takes one band, and {name} has {len(file.bands)}. Name one: vrt://{name}?bands=1")

@@ -30,7 +30,7 @@ class Polygons:
     name: str
 
     @classmethod
-    def read(cls, path: str) -> "Polygons":
+    def read(cls, path: str, may_be_empty: bool = False) -> "Polygons":
         import pyogrio.errors
         import pyogrio.raw
 
@@ -45,9 +45,9 @@ class Polygons:
         shapes = shapely.from_wkb([] if shapes is None else shapes, on_invalid="fix")
         if not np.isfinite(shapely.get_coordinates(shapes)).all():
             raise MsanError(f"{path} has a coordinate that is not a number. Mend it, or save it again.")
-        return cls(
-            _polygons_in(shapes), CRS.from_user_input(facts["crs"]) if facts["crs"] else None, without_secrets(path)
-        )
+        if not (polygons := _polygons_in(shapes)).size and (shapes.size or not may_be_empty):
+            raise MsanError(f"{path} has no polygon that can be read. If it has points or lines, buffer them.")
+        return cls(polygons, CRS.from_user_input(facts["crs"]) if facts["crs"] else None, without_secrets(path))
 
     @cached_property
     def signature(self) -> str:

@@ -1,7 +1,4 @@
-"""What the bands of each mission mean.
-
-From ESA's Sentinel-2 Products Specification, and the USGS's format control books for Landsat collections 1 and 2.
-"""
+"""What the bands of Sentinel-2, and of Landsat's collections 1 and 2, mean."""
 
 from dataclasses import replace
 
