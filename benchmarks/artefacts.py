@@ -31,6 +31,12 @@ def overshoot(coarse, fine):
     return max(0.0, shares.filled(0).max())
 
 
+def drift(coarse, fine):
+    """How far any band's mean moves, as a share of its range."""
+    before, after = (bands.astype(float).reshape(len(bands), -1) for bands in (coarse, fine))
+    return np.ma.filled(np.abs(after.mean(1) - before.mean(1)) / np.ma.ptp(before, 1), 0).max()
+
+
 def masked(path):
     with rasterio.open(path) as file:
         if file.subdatasets:
@@ -39,19 +45,22 @@ def masked(path):
 
 
 def spikes(folder, model):
-    header("Scale", "Files", "Refused", "Greatest overshoot", "In", "Files over a half")
+    header("Scale", "Files", "Refused", "Greatest overshoot", "In", "Files over a half", "Drift of a mean", "In")
     paths = [path for kind in ("faults", "formats") for path in sorted((folder / kind).rglob("*"))]
     for scale in (2, 4):
-        shares, refused = {}, 0
+        shares, drifts, refused = {}, {}, 0
         for path in (path for path in paths if path.suffix.lower() in SUFFIXES):
             with tempfile.TemporaryDirectory() as work:
                 try:
                     msan.upscale(path, Path(work, "out.tif"), scale=scale, model=model)
-                    shares[path.name] = overshoot(masked(path), masked(Path(work, "out.tif")))
+                    pair = masked(path), masked(Path(work, "out.tif"))
+                    shares[path.name], drifts[path.name] = overshoot(*pair), drift(*pair)
                 except msan.MsanError:
                     refused += 1
         worst = max(shares, key=shares.get)
-        row(scale, len(shares), refused, shares[worst], worst, sum(share > 0.5 for share in shares.values()))
+        over, furthest = sum(share > 0.5 for share in shares.values()), max(drifts, key=drifts.get)
+        typical = f"median {np.median([*drifts.values()]):.4%}, at most {drifts[furthest]:.3%}"
+        row(scale, len(shares), refused, shares[worst], worst, over, typical, furthest)
 
 
 def bad_pixels(ground, methods):

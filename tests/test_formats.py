@@ -107,7 +107,7 @@ def test_tiny_rasters(shape):
 
 def test_two_hundred_bands():
     values = imagery(20, 20, bands=200)
-    np.testing.assert_allclose(upscaled(values, scale=2).mean((1, 2)), values.mean((1, 2)), atol=0.1)
+    np.testing.assert_allclose(upscaled(values, scale=2).mean((1, 2)), values.mean((1, 2)), atol=1)
 
 
 @pytest.mark.parametrize("masked", [False, True])

@@ -28,6 +28,7 @@ MAX_SOFTNESS = 0.065
 # Bands of one instrument read within these of each other.
 SAME_SOFTNESS = 0.25
 SAME_LOG_ODDS = 6
+LEANING = 2.5  # in log odds, of a tile towards its mosaic
 
 # A mistake costs more one way than the other, so it takes less than even odds.
 POINT_SAMPLED_LOG_ODDS = -1.0
@@ -59,6 +60,12 @@ class Reading(NamedTuple):
     sparseness: float
     noise: float  # as a share of the span
     windows: float  # how many whole and distinct ones it rests on
+
+    def leaning_to(self, band: BandCalibration) -> "Reading":
+        """So that it takes clear evidence to come to another kind of sensor than this band's."""
+        point_sampled = self.point_sampled + (LEANING if band.aliasing == POINT_SAMPLING else -LEANING)
+        oversharpened = self.oversharpened + (LEANING if band.sharpening > 0 else -LEANING) / 2
+        return self._replace(point_sampled=point_sampled, oversharpened=oversharpened)
 
     def resembles(self, other: "Reading") -> bool:
         return (

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 # data type it takes more, since water and cloud are far apart too.
 OTHER_UNITS = 8
 OTHER_UNITS_IN_SAME_TYPE = 50
-TILES_ALIKE = 0.06  # in softness: other ground makes one sensor read this differently
+TILES_ALIKE = 0.12  # in softness: other ground makes one sensor read this differently
 GLANCE = 4  # windows that are enough to see that the units agree
 
 
@@ -48,7 +48,8 @@ class Calibrator:
             if scene.mosaic and (self.saved or not self._estimate):
                 self._known[scene] = self._found(scene.mosaic)
             elif scene.mosaic:
-                self._known[scene] = _as_tile(self._measured(scene), self._found(scene.mosaic))
+                mosaic = self._found(scene.mosaic)
+                self._known[scene] = _as_tile(self._measured(scene, mosaic), mosaic)
             else:
                 bands = self._from_file(scene, self.saved) if self.saved else self._measured(scene)
                 for layer in scene.layers:
@@ -58,11 +59,12 @@ class Calibrator:
                 self._known[scene] = bands
         return self._known[scene]
 
-    def _measured(self, scene: Scene) -> Calibration:
+    def _measured(self, scene: Scene, mosaic: Calibration | None = None) -> Calibration:
         """With optics from the best evidence there is: a finer band, else the instrument's name, else edges."""
         bands: Calibration = {}
         for layer in scene.layers:
-            bands |= measure(layer, self._estimate, self._known_optics(layer, scene) if self._estimate else None)
+            known = self._known_optics(layer, scene) if self._estimate else None
+            bands |= measure(layer, self._estimate, known, mosaic)
         return bands
 
     def _known_optics(self, layer: Layer, scene: Scene) -> Known | None:

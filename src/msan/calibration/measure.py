@@ -20,8 +20,8 @@ BLOCKY = 1.25
 REPEATED = 0.15
 
 
-def measure(layer: Layer, estimate: bool, known: Known | None = None) -> Calibration:
-    """Levels and contrast, and with `estimate` the sensor too."""
+def measure(layer: Layer, estimate: bool, known: Known | None = None, mosaic: Calibration | None = None) -> Calibration:
+    """Levels and contrast, and with `estimate` the sensor too. `mosaic` is the calibration of one that it is part of."""
     bands, readings = {}, {}
     for start in range(0, len(layer.imagery), BANDS_AT_ONCE):
         positions = layer.imagery[start : start + BANDS_AT_ONCE]
@@ -33,7 +33,7 @@ def measure(layer: Layer, estimate: bool, known: Known | None = None) -> Calibra
                 band = _wary_of_storage(band, windows, valid)
             if estimate and band.strength:
                 if reading := read_sensor(windows, valid, distinct):
-                    readings[position] = reading
+                    readings[position] = reading.leaning_to(mosaic[position]) if mosaic else reading
                 else:
                     band = band.cautious(0, "it is too small or too broken up to measure")
             bands[position] = band
