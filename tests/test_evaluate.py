@@ -1,15 +1,18 @@
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 from affine import Affine
-from helpers import PLACE, imagery, refusal, resized, run, write
+from helpers import PLACE, degraded, gain, imagery, read, refusal, resized, run, upscale, write
 from rasterio.enums import ColorInterp
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import fourier_shift, gaussian_filter, maximum_filter, minimum_filter
 from skimage.color import rgb2ycbcr
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 import msan
+from msan.evaluation import Scores
 
 RGB = {"colorinterp": [ColorInterp.red, ColorInterp.green, ColorInterp.blue]}
 WANG = {"gaussian_weights": True, "use_sample_covariance": False}
@@ -130,5 +133,105 @@ def test_the_table_covers_gaps_flags_and_bands_of_two_sizes():
     write("bands/c_SCL.tif", values[:1] // 3000)
     result = run("evaluate", "bands", "--stack", "--scale", 2)
     assert result.exit_code == 0
-    assert [result.stdout.count(f"[b]1.tif, bands {numbers} ") for numbers in ("1 2", "3")] == [2, 2]
-    assert "nan" not in result.stdout
+    assert result.stdout.count("bands/[b]1.tif + b2.tif + c_SCL.tif ") == 2
+    assert "nan" not in result.stdout and "mean" not in result.stdout and "3 (b2) " in result.stdout
+
+    evaluation = msan.evaluate("bands", stack=True, scale=2)
+    (source,) = evaluation.sources
+    psnrs = {method: np.mean([band.psnr for band in scores.bands]) for method, scores in source.scores.items()}
+    assert psnrs == pytest.approx({method: scores.psnr for method, scores in evaluation.mean.items()})
+    assert evaluation.verdict.gain == pytest.approx(psnrs["model"] - psnrs["bicubic"])
+
+
+def test_a_copy_too_broken_to_measure_is_still_restored_by_the_model():
+    values = imagery(160, 160, 1, "float32")
+    values[:, ::32] = np.nan
+    source = write("in.tif", values)
+    assert msan.evaluate(source).verdict.gain > 0.3
+
+    content = json.loads(run("info", source, "--json").stdout)
+    content["calibration"][0]["strength"] = 0
+    Path("off.json").write_text(json.dumps(content))
+    verdict = msan.evaluate(source, calibration="off.json").verdict
+    assert (verdict.outcome, verdict.gain) == ("not tested", None) and "uses bicubic" in verdict.reasons[0]
+
+
+def test_the_real_blur_is_judged_on_the_real_result_and_not_on_the_copy():
+    source = write("in.tif", imagery(96, 96))
+    Path("own.json").write_text(run("info", source, "--json").stdout)
+    plain, saved, overdone = (msan.evaluate(source, **x) for x in ({}, {"calibration": "own.json"}, {"blur": 0.9}))
+    assert plain.verdict == saved.verdict and plain.verdict.outcome == "helped"
+    assert overdone.verdict.gain == pytest.approx(plain.verdict.gain) and "--blur 0.9" in overdone.protocol
+    assert overdone.verdict.outcome == "mixed" and "rings" in overdone.verdict.reasons[0]
+
+
+def test_overshoot_is_that_of_the_file_that_upscale_writes():
+    values = imagery(48, 48, 1, "float32")
+    (band,) = msan.evaluate(write("in.tif", values), blur=0.6).sources[0].scores["model"].bands
+    blocks = read(upscale("in.tif", blur=0.6)).reshape(48, 4, 48, 4)
+    most, least = maximum_filter(values[0], 3), minimum_filter(values[0], 3)
+    beyond = np.maximum(blocks.max((1, 3)) - most, least - blocks.min((1, 3))).clip(0)
+    assert band.overshoot == pytest.approx(beyond[1:-1, 1:-1].sum() / (most - least)[1:-1, 1:-1].sum(), rel=1e-3)
+
+
+@pytest.mark.parametrize(("blur", "offset"), [(0, 0), (0, 0.6), (0.7, 0)])
+def test_a_finer_band_tells_a_right_blur_from_a_wrong_one(blur, offset):
+    truth = imagery(96, 96, 1, "float32")
+    coarse = degraded(truth, 2)
+    write("coarse.tif", coarse, transform=PLACE["transform"] @ Affine.scale(2))
+    write("fine.tif", np.fft.ifft2(fourier_shift(np.fft.fft2(truth), (0, 0, offset))).real.astype("float32"))
+    verdict = msan.evaluate("coarse.tif", guide="fine.tif", scale=2, blur=blur).verdict
+    (said,) = re.findall(r"Against a finer band.*?([+-][\d.]+) dB", " ".join(verdict.reasons))
+    if blur:
+        assert float(said) < -0.3 and verdict.outcome == "mixed"
+    else:
+        assert float(said) == pytest.approx(gain(read(upscale("coarse.tif", scale=2, blur=0)), coarse, truth), abs=0.3)
+        assert verdict.outcome == "helped"
+
+
+@pytest.mark.parametrize(
+    ("psnrs", "angle", "outcome", "reason"),
+    [
+        ((32, 31), 0.9, "helped", "Band b gains least: +1.00 dB"),
+        ((32, 31), 1.2, "mixed", "angle grew from 1.00° to 1.20°"),
+        ((33, 29), 0.9, "mixed", "Band b is worse than bicubic: -1.00 dB"),
+        ((28, 31), 0.9, "harmed", "Band a is worse than bicubic: -2.00 dB"),
+    ],
+)
+def test_a_gain_does_not_hide_the_worst_band_or_the_angle(monkeypatch, psnrs, angle, outcome, reason):
+    """No input is sure to make the bundled model do this, so the scores are given: bicubic's, then the model's."""
+    given = iter(
+        {"psnr": np.mean(each), "spectral_angle": degrees}
+        | {"bands": [{"band": n + 1, "name": "ab"[n], "psnr": psnr} for n, psnr in enumerate(each)]}
+        for each, degrees in [((30, 30), 1), (psnrs, angle)]
+    )
+    monkeypatch.setattr("msan.evaluation.restoration.score", lambda *arguments: Scores(**next(given)))
+    verdict = msan.evaluate(write("in.tif", imagery(48, 48, 2)), scale=2).verdict
+    assert verdict.outcome == outcome and reason in verdict.reasons[0]
+
+
+def test_the_terminal_says_what_was_scored_and_gives_the_gain():
+    write("in.tif", imagery(64, 64, 5))
+    options = "--bands", "5,4,3", "--look", "sharp", "--add-blur", 0.3, "--scale", 2
+    printed = run("evaluate", "in.tif", *options).stdout
+    assert re.findall(r"^ +(\d) ", printed, re.MULTILINE) == ["5", "4", "3"]
+    assert "sharp look" in printed and "added blur of 0.3 px" in printed
+    mean = json.loads(run("evaluate", "in.tif", *options, "--json").stdout)["mean"]
+    assert f"{mean['model']['psnr'] - mean['bicubic']['psnr']:+.2f} dB against bicubic" in printed
+
+
+def test_the_bundled_model_stands_beside_your_own():
+    source = write("in.tif", imagery(64, 64))
+    model = msan.load_model(Path(__file__).with_name("release_0_1") / "published.safetensors")
+    ours = msan.evaluate(source, model=model, scale=2)
+    assert ours.mean["bundled"] == msan.evaluate(source, look=model.card.look, scale=2).mean["model"]
+    assert f"bundled model: {ours.mean['model'].psnr - ours.mean['bundled'].psnr:+.2f} dB" in str(ours.verdict.reasons)
+
+
+def test_unreadable_files_are_blamed_for_that():
+    for name in ("a.tif", "b.tif"):
+        Path(name).write_text("hello")
+    result = run("evaluate", "a.tif", "b.tif", "--report", "report.html")
+    page = Path("report.html").read_text()
+    assert result.exit_code == 1 and "None of the 2 sources" in result.stdout
+    assert "Cannot open a.tif" in page and "Cannot open b.tif" in page and "valid" not in page

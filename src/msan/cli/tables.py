@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from msan.calibration import READOUTS
-from msan.evaluation import LABELS, Evaluation
+from msan.evaluation import LABELS, Evaluation, Verdict, band_table
 
 BAND_FACTS = {
     "description": "name",
@@ -42,13 +42,17 @@ def show_evaluation(evaluation: Evaluation) -> None:
     ]
     _table(["source", "method", *LABELS.values()], rows)
     if len(groups) == 1:
-        methods = groups[0][1]
-        by_band = zip(*(scores.bands for scores in methods.values()), strict=True)
-        headers = [f"{score} {method}" for method in methods for score in ("PSNR", "SSIM")]
-        _table(
-            ["band", *headers],
-            [[same[0].band, *(v for b in same for v in (b.psnr, b.ssim))] for same in by_band],
-        )
+        _table(*band_table(groups[0][1]))
+    if len(groups) > 1 or evaluation.errors:
+        for entry in evaluation.sources:
+            _show_verdict(entry.verdict, f"{entry.source}: ")
+        _console().print()
+    _console().print(evaluation.protocol)
+    _show_verdict(evaluation.verdict)
+
+
+def _show_verdict(verdict: Verdict, subject: str = "") -> None:
+    _console().print("\n  ".join([subject + verdict.headline, *verdict.reasons]))
 
 
 def show_info(facts: dict[str, Any]) -> None:

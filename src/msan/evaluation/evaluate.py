@@ -1,17 +1,17 @@
 """`msan.evaluate`: score each scene by one of two protocols, and gather the scores and the report."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from msan.calibration import Calibrator
 from msan.errors import Failures, MsanError
+from msan.evaluation import verdict
+from msan.evaluation.naming import band_names, protocol_in_words, source_name
 from msan.evaluation.pairing import namesake, overlapping
 from msan.evaluation.pictures import comparisons, enlargements
 from msan.evaluation.report import CROPS, Section, write_report
-from msan.evaluation.restoration import Restoration
+from msan.evaluation.restoration import MIN_COARSE, Advance, Restoration, can_be_reduced
 from msan.evaluation.scores import Evaluation, Scored, Scores, score
-from msan.evaluation.view import View
 from msan.files import StrPath, identities, refuse_to_replace
 from msan.inference import Plan, Settings, chosen_model
 from msan.metrics import LPIPS
@@ -20,8 +20,6 @@ from msan.options import MAX_BLUR, Bands, Blur, Bounds, Guide, Negatives, Nodata
 from msan.progress import OnProgress, share, silent
 from msan.raster import Scene, Sources, discover, open_scenes, session
 from msan.sensor import SCALES
-
-Outcome = tuple[list[Scored], Section | None]  # a scene's rows of scores, and its part of the report
 
 
 def evaluate(
@@ -60,7 +58,7 @@ def evaluate(
         sources: A path, URL, folder or open rasterio dataset, or a list of them.
         reference: What the sources should be. Several are paired with them by name.
         scale: By which the sources were enlarged, or are to be reduced and restored. By default 4, or the model's.
-        model: A model file, or what `load_model` returned. By default the bundled one.
+        model: A model file, or what `load_model` returned. The bundled one is then scored too.
         look: Which bundled model: "faithful" or "sharp".
         report: Where to write an HTML page with crops to compare, and the scores.
         add_blur: A Gaussian sigma, in reduced pixels, to add in the reduction without telling the model.
@@ -74,7 +72,8 @@ def evaluate(
         progress: Called with a `Progress` as the work goes on.
 
     Returns:
-        The scores of each source and their means, under "result" with a reference, or else "bicubic" and "model".
+        The verdict and the scores, of each source and of all. Scores are under "result" with a reference, or else
+        under "bicubic", "model" and, beside your own model, "bundled".
 
     Raises:
         MsanError: For a bad input or option. Of several sources, one that fails is only logged and counted.
@@ -101,52 +100,83 @@ def evaluate(
 
     with session():
         found = discover(sources, stack)
-        failures = Failures(len(found))
+        failures = _KeptFailures(len(found))
         scenes = open_scenes(found, reading, failures.add)
         references = open_scenes(discover(reference, stack), reading, failures.add) if reference else []
         if report:
             refuse_to_replace(Path(report), identities(p for s in scenes + references for p in s.paths), overwrite)
         protocol: _AgainstItself | _AgainstReference
         if settings:
-            restoration = Restoration(settings, settings.calibrator(overrides), add_blur, distance)
-            protocol = _AgainstItself(restoration, Calibrator(overrides))
+            methods = {"model": settings}
+            if model:
+                methods["bundled"] = Settings.of(chosen_model(None, settings.model.card.look, device, precision), scale)
+            protocol = _AgainstItself(methods, overrides, Restoration(add_blur, distance), reading.bands)
+            in_words = protocol_in_words(settings, model, overrides, add_blur)
         else:
-            protocol = _AgainstReference(references, len(scenes) == len(references) == 1, scale, distance)
+            protocol = _AgainstReference(
+                references, len(scenes) == len(references) == 1, scale, distance, reading.bands
+            )
+            in_words = f"Each result was compared with its reference, as an enlargement by {scale}."
 
-        scored: list[Scored] = []
         sections: list[Section] = []
         crops_each = max(1, min(CROPS // 2 + 1, CROPS // max(1, len(scenes))))
         for number, scene in enumerate(scenes):
             advance = share(progress, "scoring", number, len(scenes), Path(scene.source.path).name)
             with failures.caught():
-                rows, section = protocol(scene, crops_each if report and len(sections) < CROPS else 0, advance)
-                scored += rows
-                sections += [section] if section else []
+                sections.append(protocol(scene, crops_each if report and len(sections) < CROPS else 0, advance))
 
-    methods = scored[0].scores if scored else {}
-    mean = {method: Scores.mean([entry.scores[method] for entry in scored]) for method in methods}
-    evaluation = Evaluation(scale=scale, sources=scored, mean=mean, failures=failures.count)
+    scored = [section.scored for section in sections]
+    mean = _by_method(Scores.mean, [entry.scores for entry in scored])
+    evaluation = Evaluation(
+        scale=scale,
+        sources=scored,
+        mean=mean,
+        failures=failures.count,
+        errors=failures.messages,
+        protocol=in_words,
+        verdict=verdict.on_all(scored, mean, failures.messages),
+    )
     if report:
         write_report(Path(report), evaluation, sections)
     return evaluation
 
 
-@dataclass(frozen=True)
-class _AgainstItself:
-    restoration: Restoration
-    calibrator: Calibrator  # for the pictures, which show a bundled model too
+class _KeptFailures(Failures):
+    """So that the verdict can say what went wrong."""
 
-    def __call__(self, scene: Scene, crops: int, advance: Callable[[float], None]) -> Outcome:
-        """A row for each of the scene's pixel sizes."""
-        views, rows = [View.of(layer) for layer in scene.layers if layer.imagery], []
-        for view in views:
-            name = scene.source.path + (f", bands {' '.join(map(str, view.numbers))}" if len(views) > 1 else "")
-            rows.append(Scored(source=name, scores=self.restoration.scores(scene, view, advance)))
-        if not crops:
-            return rows, None
-        plan = Plan(self.restoration.settings, scene, self.calibrator(scene))
-        scores = [row.scores for row in rows]
-        return rows, Section(scene, enlargements(plan, crops), scores, plan.calibration, plan.decisions)
+    def __init__(self, sources: int) -> None:
+        super().__init__(sources)
+        self.messages: list[str] = []
+
+    def add(self, error: MsanError) -> None:
+        super().add(error)
+        self.messages.append(str(error))
+
+
+class _AgainstItself:
+    def __init__(
+        self, methods: dict[str, Settings], overrides: Overrides, restoration: Restoration, bands: Bands | None
+    ) -> None:
+        self.methods, self.restoration, self.bands = methods, restoration, bands
+        self.calibrators = {settings.model.uses_sensor: settings.calibrator(overrides) for settings in methods.values()}
+
+    def __call__(self, scene: Scene, crops: int, advance: Advance) -> Section:
+        name, names, scale = source_name(scene), band_names(scene, self.bands), self.methods["model"].scale
+        layers = [layer for layer in scene.layers if layer.imagery]
+        if not any(can_be_reduced(layer, scale) for layer in layers):
+            raise MsanError(f"{name} is too small to reduce: it takes {MIN_COARSE * scale} pixels a side.")
+        plans = {
+            method: Plan(settings, scene, self.calibrators[settings.model.uses_sensor](scene))
+            for method, settings in self.methods.items()
+        }
+        trials = [self.restoration.trial(plans, layer, names, advance) for layer in layers]
+        scores = _by_method(Scores.joined, [trial.scores for trial in trials])
+        scored = Scored(source=name, scores=scores, verdict=verdict.on_restoration(trials))
+        # The pictures show a bundled model too, which needs the sensor measured.
+        real = plans["model"]
+        shown = replace(real, calibration=plans.get("bundled", real).calibration)
+        exhibit = enlargements(shown, names, crops) if crops else None
+        return Section(scored, scene.grid, exhibit, real.calibration, real.decisions)
 
 
 @dataclass(frozen=True)
@@ -155,9 +185,15 @@ class _AgainstReference:
     is_one_pair: bool  # whose names need not match
     scale: int
     lpips: LPIPS | None
+    bands: Bands | None
 
-    def __call__(self, scene: Scene, crops: int, advance: Callable[[float], None]) -> Outcome:
+    def __call__(self, scene: Scene, crops: int, advance: Advance) -> Section:
         reference = self.references[0] if self.is_one_pair else namesake(scene, self.references)
-        pair = overlapping(scene, reference, self.scale)
-        row = Scored(source=scene.source.path, scores={"result": score(*pair, self.scale, self.lpips, advance=advance)})
-        return [row], Section(scene, comparisons(*pair, crops), [row.scores]) if crops else None
+        pair, names = overlapping(scene, reference, self.scale), band_names(reference, self.bands)
+        scores = score(*pair, names, self.scale, self.lpips, advance=advance)
+        scored = Scored(source=source_name(scene), scores={"result": scores}, verdict=verdict.on_comparison(scores))
+        return Section(scored, scene.grid, comparisons(*pair, names, crops) if crops else None)
+
+
+def _by_method(combine: Callable[[list[Scores]], Scores], many: Sequence[dict[str, Scores]]) -> dict[str, Scores]:
+    return {method: combine([each[method] for each in many]) for method in (many[0] if many else ())}

@@ -1,13 +1,13 @@
-"""Crops to judge by eye: where to cut them, which bands to show, and how to stretch those."""
+"""Crops to judge by eye: where to cut them, and their pictures by each method and in each rendering."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
+from msan.evaluation.renderings import HEAT, VEGETATION, Legend, Stretch, colour_bands, coloured, infrared_band, ndvi
 from msan.evaluation.view import View
 from msan.inference import Plan
 from msan.model import ready_model
@@ -15,116 +15,105 @@ from msan.raster import Band, Box
 
 SIDE = 512  # pixels of a picture
 CANDIDATES = 64
-# Landsat 8 and Sentinel-2 number these bands alike.
-RGB_NAMES = [("red", "green", "blue"), ("b0?4", "b0?3", "b0?2")]
-HEAT = [(0, 0, 20), (90, 20, 110), (200, 60, 70), (250, 150, 20), (255, 255, 190)]
-HEAT_QUANTILE = 0.99
-GAP = 128  # grey
-STRETCH_QUANTILES = 0.005, 0.995
-STRETCH_GAMMA = 0.7  # lifts the dark ground that most scenes are made of
 MEAN_STEP_WEIGHT = 0.1  # breaks ties between windows whose median step is the same
+UNCERTAINTY = "uncertainty"
 
-
-class Preview(NamedTuple):
-    """NaN where there is none."""
-
-    values: np.ndarray
-    uncertainty: np.ndarray
+Previews = dict[Box, dict[str, np.ndarray]]  # for each crop and method: the shown bands, NaN in gaps
 
 
 class Crop(NamedTuple):
     place: str
-    pictures: dict[str, Image.Image]
+    pictures: dict[str, Image.Image]  # as "method, rendering", and the uncertainty
 
 
 class Exhibit(NamedTuple):
-    bands: list[int]  # the numbers of those shown as red, green and blue
+    methods: list[str]
+    renderings: list[str]
+    legends: dict[str, Legend]  # of each rendering, and of the uncertainty
     crops: list[Crop]
-    most_error: float | None = None  # where the uncertainty's colours end, in the data's units
 
 
-@dataclass(frozen=True)
-class Stretch:
-    """One for all pictures of a raster, so that they differ only where their pixels do."""
-
-    low: np.ndarray
-    span: np.ndarray
-    gamma: float
-
-    @classmethod
-    def of(cls, samples: Sequence[np.ndarray], bands: Sequence[Band]) -> "Stretch":
-        if all(band.dtype == np.uint8 and band.colour.name in RGB_NAMES[0] for band in bands):
-            return cls(np.zeros(1), np.full(1, 255), 1)
-        values = np.concatenate([sample.reshape(3, -1) for sample in samples], 1)
-        values[np.isnan(values).all(1)] = 0
-        low, high = np.nanquantile(values, STRETCH_QUANTILES, axis=1)[..., None, None]
-        return cls(low, np.where(high > low, high - low, 1), STRETCH_GAMMA)
-
-    def __call__(self, values: np.ndarray) -> Image.Image:
-        return _picture(255 * ((values - self.low) / self.span).clip(0, 1) ** self.gamma)
-
-
-def enlargements(plan: Plan, count: int) -> Exhibit:
+def enlargements(plan: Plan, names: Sequence[str], count: int) -> Exhibit:
     """The imagery itself enlarged: by bicubic, and by both looks, one of which is the plan's model."""
-    positions = sorted(plan.calibration)
-    shown = [positions[n] for n in _colours([plan.scene.bands[position] for position in positions])]
-    layer = next(layer for layer in plan.scene.layers if shown[1] in layer.positions)
-    factor = plan.scale * layer.placement.ratio
-    whole = plan.scene.grid.box.enlarged(plan.scale)
-    boxes = [box.enlarged(factor) & whole for box in _places(View.of(layer), SIDE // factor or 1, count)]
+    positions, bands = sorted(plan.calibration), plan.scene.bands
+    layers = {position: layer for layer in plan.scene.layers for position in layer.positions}
+    shown = [
+        positions[n] for n in _shown([bands[p] for p in positions], [layers[p].placement.ratio for p in positions])
+    ]
+    green = shown[1]
+    factor, whole = plan.scale * layers[green].placement.ratio, plan.scene.grid.box.enlarged(plan.scale)
+    boxes = [box.enlarged(factor) & whole for box in _places(View.of(layers[green]), SIDE // factor or 1, count)]
 
     own, plans = plan.settings.model, {"bicubic": plan.bicubic()}
     for look in ("faithful", "sharp"):
         model = own if own.card.look == look else ready_model(None, look, str(own.device), "auto")
         with_uncertainty = look == "faithful" and model.has_uncertainty
         plans[look] = replace(plan, settings=replace(plan.settings, model=model, with_uncertainty=with_uncertainty))
-    previews = [{name: _preview(its, box, shown) for name, its in plans.items()} for box in boxes]
-
-    stretch = Stretch.of([preview["bicubic"].values for preview in previews], [plan.scene.bands[n] for n in shown])
-    errors = [preview["faithful"].uncertainty.mean(0) for preview in previews]
-    known = np.concatenate([error[np.isfinite(error)] for error in errors])
-    most = float(np.quantile(known, HEAT_QUANTILE)) if known.size else None
-    crops = []
-    for box, preview, error in zip(boxes, previews, errors, strict=True):
-        pictures = {name: stretch(values) for name, (values, _) in preview.items()}
-        crops.append(
-            Crop(_where(box.reduced(plan.scale)), pictures | ({"uncertainty": _heat(error / most)} if most else {}))
-        )
-    return Exhibit([position + 1 for position in shown], crops, most)
+    previews: Previews = {}
+    errors = []
+    for box in boxes:
+        results = {method: its.read(box, shown) for method, its in plans.items()}
+        previews[box.reduced(plan.scale)] = {
+            method: np.where(pixels.valid, pixels.values, np.nan) for method, (pixels, _) in results.items()
+        }
+        if (error := results["faithful"].uncertainty) is not None:
+            errors.append(error[shown.index(green)])
+    exhibit = _exhibit(previews, [bands[n] for n in shown], [names[n] for n in shown])
+    return _with_uncertainty(exhibit, errors, bands[green], names[green])
 
 
-def _preview(plan: Plan, box: Box, bands: Sequence[int]) -> Preview:
-    (values, valid), uncertainty = plan.read(box, bands)
-    return Preview(
-        np.where(valid, values, np.nan), np.full(valid.shape, np.nan) if uncertainty is None else uncertainty
-    )
-
-
-def comparisons(result: View, reference: View, count: int) -> Exhibit:
-    shown, boxes = _colours(reference.bands), _places(reference, SIDE, count)
+def comparisons(result: View, reference: View, names: Sequence[str], count: int) -> Exhibit:
+    shown = _shown(reference.bands, [1] * len(reference.bands))
 
     def read(view: View, box: Box) -> np.ndarray:
         values, valid = view.read(box)
         return values.where(valid, np.nan)[shown].numpy()
 
-    stretch = Stretch.of([read(reference, box) for box in boxes], [reference.bands[n] for n in shown])
-    views = {"reference": reference, "result": result}
-    crops = [Crop(_where(box), {name: stretch(read(view, box)) for name, view in views.items()}) for box in boxes]
-    return Exhibit([reference.numbers[n] for n in shown], crops)
+    boxes = _places(reference, SIDE, count)
+    previews = {box: {"reference": read(reference, box), "result": read(result, box)} for box in boxes}
+    return _exhibit(previews, [reference.bands[n] for n in shown], [names[reference.positions[n]] for n in shown])
 
 
-def _colours(bands: Sequence[Band]) -> list[int]:
-    """Which to show as red, green and blue."""
-    names = [f"{band.colour.name} {band.description or ''}".lower() for band in bands]
-    for patterns in RGB_NAMES:
-        words = [rf"(?<![a-z0-9]){pattern}(?![a-z0-9]|.?edge)" for pattern in patterns]
-        found = [next((n for n, name in enumerate(names) if re.search(word, name)), None) for word in words]
-        if None not in found:
-            return [n for n in found if n is not None]
-    if len(bands) < 3:
-        return [0, 0, 0]
-    # Cameras store red first, and satellites blue.
-    return [0, 1, 2] if bands[0].dtype == np.uint8 and len(bands) <= 4 else [2, 1, 0]
+def _shown(bands: Sequence[Band], ratios: Sequence[int]) -> list[int]:
+    """Red, green and blue, and then the near infrared if there is one."""
+    infrared = infrared_band(bands, ratios)
+    return colour_bands(bands) + ([] if infrared is None else [infrared])
+
+
+def _exhibit(previews: Previews, bands: Sequence[Band], names: Sequence[str]) -> Exhibit:
+    """The first method sets the stretch."""
+    red, green, blue, infrared = range(4)
+    methods, crops = list(next(iter(previews.values()))), [Crop(_where(box), {}) for box in previews]
+    each = [(crop, *entry) for crop, its in zip(crops, previews.values(), strict=True) for entry in its.items()]
+    has_infrared, legends = len(bands) > infrared, {}
+
+    composites = {"colour": [red, green, blue]} | ({"false colour": [infrared, red, green]} if has_infrared else {})
+    for rendering, planes in composites.items():
+        stretch = Stretch.of([its[methods[0]][planes] for its in previews.values()], [bands[n] for n in planes])
+        listed = ", ".join(names[n] for n in planes)
+        legends[rendering] = Legend(f"Bands {listed} are shown as red, green and blue, under one stretch.")
+        for crop, method, values in each:
+            crop.pictures[f"{method}, {rendering}"] = stretch(values[planes])
+    if has_infrared:
+        caption = f"NDVI, taking band {names[infrared]} for near infrared and band {names[red]} for red."
+        legends["NDVI"] = legend = Legend(caption, VEGETATION, np.linspace(-1, 1, len(VEGETATION)).tolist())
+        for crop, method, values in each:
+            index = ndvi(values[[infrared, red]], [bands[infrared], bands[red]])
+            crop.pictures[f"{method}, NDVI"] = coloured(index, legend)
+    return Exhibit(methods, list(legends), legends, crops)
+
+
+def _with_uncertainty(exhibit: Exhibit, errors: Sequence[np.ndarray], band: Band, name: str) -> Exhibit:
+    """Of one band, as others may be in other units. The colours reach its greatest value, in growing steps."""
+    errors = [error * abs(band.scale) for error in errors]
+    if not (most := max((float(np.nan_to_num(error).max()) for error in errors), default=0)):
+        return exhibit
+    unit = band.unit or ("the data's units" if band.scale == 1 else f"the data's units times {abs(band.scale):g}")
+    ticks = most * np.linspace(0, 1, len(HEAT)) ** 2
+    legend = Legend(f"The expected absolute error of band {name}, in {unit}.", HEAT, ticks.tolist())
+    for crop, error in zip(exhibit.crops, errors, strict=True):
+        crop.pictures[UNCERTAINTY] = coloured(error, legend)
+    return exhibit._replace(methods=[*exhibit.methods, UNCERTAINTY], legends=exhibit.legends | {UNCERTAINTY: legend})
 
 
 def _places(view: View, side: int, count: int) -> list[Box]:
@@ -144,14 +133,3 @@ def _places(view: View, side: int, count: int) -> list[Box]:
 
 def _where(box: Box) -> str:
     return f"row {box.top}, column {box.left}"
-
-
-def _heat(share: np.ndarray) -> Image.Image:
-    return _picture(
-        np.array([np.interp(share, np.linspace(0, 1, len(HEAT)), ramp) for ramp in zip(*HEAT, strict=True)])
-    )
-
-
-def _picture(bands: np.ndarray) -> Image.Image:
-    """Grey where any band has a gap, which would otherwise pass for a colour."""
-    return Image.fromarray(np.where(np.isnan(bands).any(0), GAP, bands).round().astype(np.uint8).transpose(1, 2, 0))

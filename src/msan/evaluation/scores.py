@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
+from typing import Literal
 
 import torch
 from pydantic import BaseModel, ConfigDict
@@ -39,28 +40,32 @@ LABELS = {
     "lpips": "LPIPS",
 }
 
+Outcome = Literal["helped", "mixed", "no difference", "harmed", "not tested", "compared"]
+
 
 class Record(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="strings")
 
 
 class BandScores(Record):
-    band: int
-    psnr: float | None
-    ssim: float | None
+    band: int  # its place in the output, from 1
+    name: str  # its number in the source, and its description
+    psnr: float | None = None
+    ssim: float | None = None
+    overshoot: float | None = None  # of the real result, as a share of the local range
 
 
 class Scores(Record):
     """None where a score does not apply, or has too few valid pixels."""
 
-    psnr: float | None  # dB, the mean over bands
-    ssim: float | None
-    psnr_y: float | None  # on luminance, for RGB
-    ssim_y: float | None
-    spectral_angle: float | None  # degrees
-    consistency: float | None  # PSNR of the reduced result against the input
-    niqe: float | None
-    lpips: float | None
+    psnr: float | None = None  # dB, the mean over bands
+    ssim: float | None = None
+    psnr_y: float | None = None  # on luminance, for RGB
+    ssim_y: float | None = None
+    spectral_angle: float | None = None  # degrees
+    consistency: float | None = None  # PSNR of the reduced result against the input
+    niqe: float | None = None
+    lpips: float | None = None
     bands: list[BandScores] = []
 
     @classmethod
@@ -68,10 +73,27 @@ class Scores(Record):
         means = {key: _mean(getattr(scores, key) for scores in many) for key in cls.model_fields if key != "bands"}
         return cls.model_validate(means)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Scores"]) -> "Scores":
+        """Of one source, from those of its pixel sizes. Each band counts once."""
+        if len(parts) == 1:
+            return parts[0]
+        bands = sorted((band for part in parts for band in part.bands), key=lambda band: band.band)
+        own = {"bands": bands, "psnr": _mean(b.psnr for b in bands), "ssim": _mean(b.ssim for b in bands)}
+        return cls.mean([part for part in parts for _ in part.bands]).model_copy(update=own)
+
+
+class Verdict(Record):
+    outcome: Outcome
+    gain: float | None = None  # dB over bicubic, on the bands that were tested
+    headline: str
+    reasons: list[str] = []
+
 
 class Scored(Record):
     source: str
-    scores: dict[str, Scores]  # "result" against a reference, or else "bicubic" and "model"
+    scores: dict[str, Scores]  # "result" against a reference, or else "bicubic", "model" and perhaps "bundled"
+    verdict: Verdict
 
 
 class Evaluation(Record):
@@ -79,18 +101,25 @@ class Evaluation(Record):
     sources: list[Scored]
     mean: dict[str, Scores]
     failures: int  # sources that could not be scored; each was logged
+    errors: list[str]  # why
+    protocol: str  # what was done, in words
+    verdict: Verdict
 
 
 def score(
     result: View,
     reference: View,
+    names: Sequence[str],
     scale: int,
     lpips: LPIPS | None = None,
     coarse: View | None = None,
     blur: float = 0,
     advance: Callable[[float], None] = lambda fraction: None,
 ) -> Scores:
-    """`coarse` is the result's input, and `blur` its sensor's. Without it, the reduced reference stands in."""
+    """`names` are those of the reference's bands, by position.
+
+    `coarse` is the result's input, and `blur` its sensor's. Without it, the reduced reference stands in.
+    """
     whole, count, rgb = reference.box, len(reference.numbers), _rgb(reference)
     if whole.area <= PERCEPTUAL_PIXELS:
         result = result.loaded(whole)
@@ -116,7 +145,10 @@ def score(
         consistency=_mean(_decibels(inconsistency)),
         niqe=naturalness,
         lpips=distance,
-        bands=[BandScores(band=band, psnr=psnrs[n], ssim=ssims[n]) for n, band in enumerate(reference.numbers)],
+        bands=[
+            BandScores(band=position + 1, name=names[position], psnr=psnrs[n], ssim=ssims[n])
+            for n, position in enumerate(reference.positions)
+        ],
     )
 
 
