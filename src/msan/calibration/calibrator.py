@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 OTHER_UNITS = 8
 OTHER_UNITS_IN_SAME_TYPE = 50
 TILES_ALIKE = 0.12  # in softness: other ground makes one sensor read this differently
+MIN_TILE_PIXELS = 80**2  # for a tile's own reading to count against its mosaic's
 GLANCE = 4  # windows that are enough to see that the units agree
 
 
@@ -45,7 +46,8 @@ class Calibrator:
 
     def _found(self, scene: Scene) -> Calibration:
         if scene not in self._known:
-            if scene.mosaic and (self.saved or not self._estimate):
+            is_small = scene.layers[0].reader.grid.box.area < MIN_TILE_PIXELS
+            if scene.mosaic and (self.saved or not self._estimate or is_small):
                 self._known[scene] = self._found(scene.mosaic)
             elif scene.mosaic:
                 mosaic = self._found(scene.mosaic)
