@@ -179,7 +179,9 @@ def test_a_finer_band_tells_a_right_blur_from_a_wrong_one(blur, offset):
     truth = imagery(96, 96, 1, "float32")
     coarse = degraded(truth, 2)
     write("coarse.tif", coarse, transform=PLACE["transform"] @ Affine.scale(2))
-    write("fine.tif", np.fft.ifft2(fourier_shift(np.fft.fft2(truth), (0, 0, offset))).real.astype("float32"))
+    fine = np.fft.ifft2(fourier_shift(np.fft.fft2(truth), (0, 0, offset))).real.astype("float32")
+    fine[:, 40:44, 40:44] = np.nan
+    write("fine.tif", fine)
     verdict = msan.evaluate("coarse.tif", guide="fine.tif", scale=2, blur=blur).verdict
     (said,) = re.findall(r"Against a finer band.*?([+-][\d.]+) dB", " ".join(verdict.reasons))
     if blur:
@@ -235,3 +237,13 @@ def test_unreadable_files_are_blamed_for_that():
     page = Path("report.html").read_text()
     assert result.exit_code == 1 and "None of the 2 sources" in result.stdout
     assert "Cannot open a.tif" in page and "Cannot open b.tif" in page and "valid" not in page
+
+
+@pytest.mark.parametrize(("side", "reason"), [(96, "could not be matched to guides"), (24, "too few pixels")])
+def test_bands_that_cannot_be_tested_are_named_and_left_out_of_the_gain(side, reason):
+    write("a.tif", truth := imagery(side, side, 1, "float32"))
+    write("b.tif", degraded(truth, 2), transform=PLACE["transform"] @ Affine.scale(2))
+    verdict = msan.evaluate(["a.tif", "b.tif"], stack=True, report="report.html").verdict
+    assert verdict.gain == pytest.approx(msan.evaluate("a.tif").verdict.gain)
+    assert "on 1 of 2 bands" in verdict.headline
+    assert any(line.startswith("Not tested on band 2 (b)") and reason in line for line in verdict.reasons)

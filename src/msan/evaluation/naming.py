@@ -22,7 +22,8 @@ def source_name(scene: Scene) -> str:
 
 def shared_folder(names: Sequence[str]) -> str:
     """Of sources, with its last slash. As text, since a `Path` would spoil a URL."""
-    start = os.path.commonprefix([name.split(STACKED)[0] for name in names])
+    paths = [name.split(STACKED)[0] for name in names]
+    start = os.path.commonprefix(paths)  # noqa: RUF071, as it is cut at a slash
     return start[: max(map(start.rfind, "/\\")) + 1]
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from msan.calibration import standardised
 from msan.inference import Plan
 from msan.raster import Box, Guides, Layer, Pixels, Scene
 from msan.sensor.filters import dilate, erode
@@ -55,16 +56,20 @@ def _gain_against(guides: Guides, plan: Plan, layer: Layer) -> float | None:
     windows = []
     for box in _fullest(layer, area) if min(area.shape) >= MIN_WINDOW else []:
         finer = guides.reader.read(box.enlarged(ratio), range(len(guides.reader.bands))[:MAX_BANDS])
-        ours, plain = (each.read(box.enlarged(ratio), bands).pixels for each in (alone, alone.bicubic()))
-        if all(pixels.valid.all() for pixels in (finer, plain)):
-            windows.append([pixels.values.astype(float) for pixels in (ours, plain, finer)])
+        windows.append([*(each.read(box.enlarged(ratio), bands).pixels for each in (alone, alone.bicubic())), finer])
     if not windows:
         return None
-    result, bicubic, fine = (np.stack(each) for each in zip(*windows, strict=True))
+    stacks = [_in_floats(Pixels.stacked(each)) for each in zip(*windows, strict=True)]
+    result, bicubic, fine = stacks[0].values, stacks[1].values, standardised(stacks[2]).values.double().numpy()
+    # Away from edges and gaps, which a shift would bring in.
+    valid = torch.from_numpy(np.concatenate([pixels.valid for pixels in stacks], 1).all(1, keepdims=True))
+    counted = np.pad(erode(valid.float(), ratio)[:, 0, ratio:-ratio, ratio:-ratio] > 0, [(0, 0), *[(ratio, ratio)] * 2])
+    if counted.sum() < (MIN_WINDOW * ratio) ** 2:
+        return None
 
     def columns(planes: np.ndarray) -> np.ndarray:
-        inner = planes[..., ratio:-ratio, ratio:-ratio]
-        return np.moveaxis(inner - inner.mean((2, 3), keepdims=True), 1, -1).reshape(-1, planes.shape[1])
+        pixels = [window[:, where].T for window, where in zip(planes, counted, strict=True) if where.any()]
+        return np.concatenate([each - each.mean(0) for each in pixels])
 
     # The finer band and its shift are chosen on bicubic, so that they cannot favour the model.
     of_result, of_bicubic = (np.linalg.qr(columns(planes)).Q for planes in (result, bicubic))
