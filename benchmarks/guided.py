@@ -4,8 +4,12 @@ sentinel2   Wald's protocol: the 10 m and 20 m bands are reduced, and the 20 m b
 pan         the same for bands and a panchromatic guide
 true        nothing is reduced: B06, B07 and B8A are guided by B02, B03 and B04, and scored against B08
 faults      `sentinel2` with guides that are spoilt, beside the unguided result
+memory      the peak memory of bringing a whole Sentinel-2 tile's bands to 10 m, over some tiles from its middle
 """
 
+import os
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -22,6 +26,7 @@ import msan
 BORDER = 6
 SENTINEL2_SIGMAS = {"DSen2's kernel": 0.5, "the sensor's": 0.85}  # fine pixels
 PAN_SIGMA = 0.425  # coarse pixels
+MEMORY_RASTER, MEMORY_AREA = 3072, 1024  # 10 m pixels a side: four full tiles, with their halos
 VISIBLE = ["B02", "B03", "B04"]
 
 
@@ -39,8 +44,8 @@ def gain(result, coarse, truth):
 
 def written(folder, coarse, fine, **profile):
     ratio, paths = fine.shape[1] // coarse.shape[1], [Path(folder, name) for name in ("coarse.tif", "fine.tif")]
-    write(paths[0], coarse, crs="EPSG:32633", transform=Affine.scale(ratio, -ratio))
-    write(paths[1], fine, crs="EPSG:32633", transform=Affine.scale(1, -1) @ Affine.translation(1e-9, 0), **profile)
+    write(paths[0], coarse, crs="EPSG:32633", transform=Affine.scale(2 * ratio, -2 * ratio))
+    write(paths[1], fine, crs="EPSG:32633", transform=Affine.scale(2, -2), **profile)
     return paths
 
 
@@ -176,13 +181,36 @@ def faults(args):
         row(name, *signed(*(np.mean(10 * np.log10(area[0] / area[1])) for area in areas if area)))
 
 
+def memory(args):
+    place = list(sentinel2_places(args.folder))[args.place][0]
+    with tempfile.TemporaryDirectory() as folder:
+        for path in sorted(place.glob("*.tif")):
+            metres, bands = int(path.stem[:-1]), read(path)
+            more = 10 * MEMORY_RASTER // metres - bands.shape[1]
+            bands = np.pad(bands, ((0, 0), (0, more), (0, more)), "symmetric")
+            write(Path(folder, path.name), bands, crs="EPSG:32633", transform=Affine.scale(metres, -metres), tiled=True)
+        near, far = (10 * (MEMORY_RASTER + sign * MEMORY_AREA) // 2 for sign in (-1, 1))
+        options = ["--stack", "--scale", 1, "--bounds", near, -far, far, -near, "-o", Path(folder, "out", "x.tif")]
+        header("Bands", "Threads", "Peak memory, MB")
+        for names in (["10m.tif", "20m.tif"], ["10m.tif", "20m.tif", "60m.tif"]):
+            sources = [Path(folder, name) for name in names]
+            command = [sys.executable, "-m", "msan", "upscale", *sources, *options, "--overwrite", "--quiet"]
+            environment = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
+            process = subprocess.Popen(
+                map(str, command), env=environment | {"OMP_NUM_THREADS": str(args.threads)}, stdout=subprocess.DEVNULL
+            )
+            _, status, usage = os.wait4(process.pid, 0)
+            row(" ".join(names), args.threads, "failed" if status else round(usage.ru_maxrss / 1024))
+
+
 def main():
-    protocols = {protocol.__name__: protocol for protocol in (sentinel2, pan, true, faults)}
+    protocols = {protocol.__name__: protocol for protocol in (sentinel2, pan, true, faults, memory)}
     arguments = parser(__doc__, "a folder for each place: 10m.tif and 20m.tif, or for `pan` coarse.tif and fine.tif")
     arguments.add_argument("more", nargs="*", type=Path, help="other such, for `pan`")
     arguments.add_argument("--protocol", choices=protocols, action="append", required=True)
     arguments.add_argument("--dsen2", metavar="FILE", help="DSen2 as ONNX, with the inputs `fine` and `coarse`")
-    arguments.add_argument("--place", type=int, default=1, help="the place for `faults`, counted from 0")
+    arguments.add_argument("--place", type=int, default=1, help="the place for `faults` and `memory`, counted from 0")
+    arguments.add_argument("--threads", type=int, default=2, help="for `memory`")
     args = arguments.parse_args()
     for name in args.protocol:
         protocols[name](args)

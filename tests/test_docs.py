@@ -44,7 +44,9 @@ def shell():
         process.wait()
 
 
-@pytest.mark.parametrize("page", ["upscaling", "training", "evaluating", "python", "export", "clusters", "products"])
+@pytest.mark.parametrize(
+    "page", ["upscaling", "guiding", "training", "evaluating", "python", "export", "clusters", "products"]
+)
 def test_examples(page, shell):
     for name in ("scene", "later", "tiles/west", "B2"):
         write(f"{name}.tif", imagery(64, 64))

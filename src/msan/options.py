@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveInt
 
@@ -78,7 +78,7 @@ def _name(path: StrPath | None) -> str | None:
 
 
 def _guide_names(guide: Guide) -> str | list[str] | None:
-    given = [] if guide is None else list(guide) if isinstance(guide, list | tuple) else [guide]
+    given: list[Any] = [] if guide is None else list(guide) if isinstance(guide, list | tuple) else [guide]
     if not all(isinstance(name, str | os.PathLike) for name in given):
         raise MsanError("The guide of a file is a path or a list of paths, and that of an array is an array.")
     if "none" not in (names := [os.fspath(name) for name in given]):

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from msan.calibration.band import Calibration, Optics
+from msan.calibration.band import BandCalibration, Calibration, Optics, sensor_to_undo
+from msan.calibration.findings import NOTICEABLE_SHARPENING
 from msan.calibration.guidance import Guidance
 from msan.calibration.measure import QUANTILES
 from msan.raster import Guides, Layer, Pixels
-from msan.sensor import contrast_of, fill_gaps
+from msan.sensor import AVERAGING, Sensor, contrast_of, fill_gaps
 from msan.sensor.registration import register
 from msan.sensor.transfer import measure_transfer
 
@@ -62,7 +63,8 @@ def against_finer_bands(coarse: Layer, fine: Guides) -> Optics | None:
 
 def measure_guidance(coarse: Layer, fine: Guides, calibration: Calibration) -> dict[int, Guidance]:
     """For each imagery band. Where there is too little to measure, nothing is explained."""
-    count, found = len(fine.reader.bands), {}
+    count = len(fine.reader.bands)
+    found: dict[int, Guidance] = {}
     for start in range(0, len(coarse.imagery), BANDS_AT_ONCE):
         positions = coarse.imagery[start : start + BANDS_AT_ONCE]
         if not (sample := _shared_sample(coarse, positions, fine)):
@@ -73,10 +75,13 @@ def measure_guidance(coarse: Layer, fine: Guides, calibration: Calibration) -> d
         ours, theirs = map(standardised, sample[:2])
         shares = sample.guides.valid.mean((0, 2, 3))
         used = (shares >= EMPTY_GUIDE * shares.max()) & (np.isfinite(theirs.unit) | np.isinf(theirs.unit).all())
-        valid = (
-            sample.bands.valid & sample.guides.valid[:, used].all(1, keepdims=True)[..., :: fine.ratio, :: fine.ratio]
+        valid = sample.bands.valid & sample.guides.valid[:, used, :: fine.ratio, :: fine.ratio].all(1, keepdims=True)
+        registrations = register(
+            ours.values,
+            theirs.values[:, used],
+            torch.from_numpy(valid),
+            _unusual_sensor(calibration[positions[0]], fine.ratio),
         )
-        registrations = register(ours.values, theirs.values[:, used], torch.from_numpy(valid))
         for n, (position, fitted) in enumerate(zip(positions, registrations, strict=True)):
             band, mixtures = calibration[position], np.zeros((len(fitted.mixtures), count))
             mixtures[:, used] = fitted.mixtures.numpy() / theirs.unit[used]
@@ -105,6 +110,12 @@ def standardised(windows: Pixels) -> Standardised:
     return Standardised(fill_gaps((shifted / unit[:, None, None]).float(), mask, 0), black, unit.numpy())
 
 
+def _unusual_sensor(band: BandCalibration, ratio: int) -> Sensor | None:
+    """Its calibrated blur errs low on purpose, and is no better than a typical one. But these it does know."""
+    is_unusual = band.sharpening > NOTICEABLE_SHARPENING or band.aliasing > AVERAGING or band.evidence == "given"
+    return sensor_to_undo(band.optics.sensor, band.kept_at(ratio)) if is_unusual else None
+
+
 def _shared_sample(coarse: Layer, bands: list[int], fine: Guides) -> SharedSample | None:
     """Windows from all over the ground that both cover, whatever the scene's area."""
     if min(fine.area.shape) < MIN_GUIDANCE_WINDOW:
@@ -115,7 +126,7 @@ def _shared_sample(coarse: Layer, bands: list[int], fine: Guides) -> SharedSampl
         for box in boxes:
             if (own := coarse.read(box, bands)).valid.any(0).mean() > MIN_GUIDANCE_VALID:
                 finer = fine.reader.read(box.enlarged(fine.ratio), guides)
-                shares.append(finer.valid.any(0)[:: fine.ratio, :: fine.ratio][own.valid.any(0)].mean())
+                shares.append(finer.valid[:, :: fine.ratio, :: fine.ratio].max(0)[own.valid.max(0)].mean())
                 if shares[-1] > MIN_GUIDANCE_VALID:
                     pairs.append((own, finer))
         if len(pairs) >= min(wanted, len(boxes)) / 2 or len(boxes) < count / 2:

@@ -17,6 +17,7 @@ from msan.sensor.injection import INJECTION_RADIUS, Projection, inject
 from msan.sensor.registration import LANCZOS_RADIUS
 
 FEATHER = 2  # input pixels over which trust returns beside a gap in the guides
+SPILL = 2  # and over which what the bounds cut off is shared out
 
 
 class Planes(NamedTuple):
@@ -58,7 +59,7 @@ def guide_tile(
 def guided_halo(model: Model, guidance: Guidance) -> int:
     """In input pixels, beyond what the unguided result needs."""
     moving = (FILL_RADIUS + LANCZOS_RADIUS) / guidance.ratio + max(map(abs, guidance.shift))
-    return math.ceil(moving) + INJECTION_RADIUS + model.halo
+    return math.ceil(moving) + INJECTION_RADIUS + model.halo + SPILL
 
 
 def guided_bounds(band: Planes, calibration: TileCalibration) -> tuple[Tensor, ...]:
@@ -74,7 +75,7 @@ def _held(fine: Tensor, bounds: tuple[Tensor, ...], ratio: int) -> Tensor:
     """Within the bounds. What those cut from a peak goes to the ground around it, so that brightness is kept."""
     lower, upper = (repeated(bound, ratio) for bound in bounds)
     excess = F.avg_pool2d(fine - (held := fine.clamp(lower, upper)), ratio)
-    return held.add_(repeated(excess, ratio)).clamp_(lower, upper)
+    return held.add_(repeated(smooth(excess, 2 * SPILL + 1, SPILL), ratio)).clamp_(lower, upper)
 
 
 def _wide_bounds(image: Tensor, valid: Tensor, dark: Tensor, bright: Tensor) -> tuple[Tensor, Tensor]:

@@ -21,6 +21,7 @@ from msan.raster.write import BLOCK
 # Output pixels a side, by scale: about 350 input pixels, and a whole number of the file's blocks.
 # Larger ones are a few percent quicker, but take two cores past 1.5 GB.
 TILES = {1: 768, 2: 768, 3: 1024, 4: 1280}
+GUIDED_TILES = {2: 512, 3: 768, 4: 768, 6: 512}  # the guides' pixels a side, by ratio, for the same reason
 GPU_TILES = 3  # a GPU takes this many a side at once, which fills it as a batch would and wastes less on halos
 TILE_BYTES = 2**26  # of input, so that hundreds of bands get smaller tiles
 
@@ -161,7 +162,12 @@ class Plan:
             return self.settings.tile * self.scale
         storage = Storage(self.scene.bands)
         side = math.isqrt(TILE_BYTES // (len(storage.bands) * storage.dtype.itemsize))
-        usual = TILES[self.scale] * (1 if self.settings.model.device.type == "cpu" else GPU_TILES)
+        guided = [
+            math.ceil(GUIDED_TILES[x.ratio] / x.ratio * self.scale * layer.placement.ratio / BLOCK) * BLOCK
+            for layer, _, x in self._passes
+            if isinstance(x, GuidedEnlarger)
+        ]
+        usual = min([TILES[self.scale], *guided]) * (1 if self.settings.model.device.type == "cpu" else GPU_TILES)
         return min(usual, math.ceil(side * self.scale / BLOCK) * BLOCK)
 
     def tile_count(self, box: Box) -> int:

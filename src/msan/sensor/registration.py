@@ -26,13 +26,14 @@ TYPICAL = torch.tensor([0.12, AVERAGING, 0, 0, 0])  # of the sensors in use
 LEAST = torch.tensor([0, 0, -0.8, -MAX_SHIFT, -MAX_SHIFT])
 MOST = torch.tensor([1, POINT_SAMPLING, 4, MAX_SHIFT, MAX_SHIFT])
 LONGEST_STEP = torch.tensor([0.1, 0.3, 0.7, 0.4, 0.4])
-ALL, UNSHARPENED, SHIFT = [0, 1, 2, 3, 4], [0, 1, 3, 4], [3, 4]
-SHARPENED = 0.2  # less than this is better told as blur and aliasing
+SHIFT = [3, 4]
+# The optics nearly stand in for one another, so each further one must take this share off what is unexplained.
+SIMPLEST_FIRST, WORTHWHILE = ([0, *SHIFT], [0, 1, *SHIFT], [0, 1, 2, *SHIFT]), 0.06
 # Other ground passes for other optics, so fitted ones count from the first explained share, fully at the second.
 OPTICS_TOLD = 0.65, 0.88
 NUDGE = 2e-3  # for derivatives
 DAMPING = 1e-3
-OPTICS_STEPS, FURTHER_STEPS = 4, 2
+OPTICS_STEPS, SHIFT_STEPS = 3, 2
 
 # Pixels count less where the guides are this many times rougher than the band leads one to expect, as under a cloud,
 # or where the band is this many times rougher than on average, as at a fire.
@@ -55,11 +56,11 @@ class Registration(NamedTuple):
         return shifted(mixed, scale * self.shift[0], scale * self.shift[1])
 
 
-def register(bands: Tensor, guides: Tensor, valid: Tensor) -> list[Registration]:
+def register(bands: Tensor, guides: Tensor, valid: Tensor, expected: Sensor | None = None) -> list[Registration]:
     """`bands` and `valid` are (window, band, row, column), and `guides` a whole number of times finer. Gaps are filled.
 
     The bands share the sensor that fits the best explained of them. They also keep its shift, except as far as
-    they are explained themselves.
+    they are explained themselves. Where none is explained well, it is the `expected` sensor, or else a typical one.
     """
     scale = guides.shape[-1] // bands.shape[-1]
     reduced = high_pass(_reduced(guides, TYPICAL, scale))
@@ -71,15 +72,11 @@ def register(bands: Tensor, guides: Tensor, valid: Tensor) -> list[Registration]
     lag, best = _best_lag(fits, reduced)
     if max(map(abs, lag)) > MAX_SHIFT:
         return [fit.registration(TYPICAL)._replace(shift=lag) for fit in fits]
-    shared = best.refined(torch.cat([TYPICAL[:3], torch.tensor(lag)]), ALL, OPTICS_STEPS)
-    if abs(shared[2]) < SHARPENED:
-        shared[2] = 0
-        shared = best.refined(shared, UNSHARPENED, FURTHER_STEPS)
-    told = (best.registration(shared).explained - OPTICS_TOLD[0]) / (OPTICS_TOLD[1] - OPTICS_TOLD[0])
-    shared[:3] = TYPICAL[:3].lerp(shared[:3], min(1, max(0, told)))
+    prior = torch.tensor([expected.blur**2, expected.aliasing, expected.sharpening]) if expected else TYPICAL[:3]
+    shared = _optics_and_shift(best, lag, prior)
 
     def own(fit: _Fit) -> Tensor:
-        parameters = fit.refined(shared, SHIFT, FURTHER_STEPS)
+        parameters = fit.refined(shared, SHIFT, SHIFT_STEPS)
         return shared.lerp(parameters, fit.registration(parameters).explained)
 
     return [fit.registration(shared if fit is best else own(fit)) for fit in fits]
@@ -107,7 +104,7 @@ class _Fit:
             design = self._columns(high_pass(_reduced(self.guides, parameters, self.scale)))
             weights = _least_squares(design, self._columns(self.detail))
             mixture = (self.guides * weights[..., None].float()).sum(1, keepdim=True)
-            nudged = [parameters + NUDGE * torch.eye(len(ALL))[n] for n in free]
+            nudged = [parameters + NUDGE * torch.eye(len(parameters))[n] for n in free]
             before, *after = (_reduced(mixture, each, self.scale) for each in (parameters, *nudged))
             columns = self._columns(torch.cat([self.detail, high_pass(torch.cat(after, 1) - before) / NUDGE], 1))
             left = (columns - design @ _least_squares(design, columns)).flatten(0, 1)
@@ -123,12 +120,14 @@ class _Fit:
             (fitted >= RELATED * energy).double().mean(),
         )
         design, target = design.flatten(0, 1), target.flatten(0, 1)
-        covariance, weights = design.T @ design / count, _least_squares(design, target)
+        # Reduction hides the guides' noise, the more so the larger the ratio, and opposing weights would raise it.
+        covariance, damping = design.T @ design / count, DAMPING * (self.scale / 2) ** 3
+        weights = torch.linalg.solve(_damped(covariance, damping), design.T @ target / count)
         slope = (weights.T @ covariance @ weights).sqrt()
         first = weights / slope.clamp(min=1e-12)
         without_first = torch.eye(len(first)) - first @ first.T @ covariance
         variances, directions = torch.linalg.eigh(without_first.T @ covariance @ without_first)
-        variances = variances.clamp(min=0) + DAMPING * covariance.trace() + 1e-12
+        variances = variances.clamp(min=0) + damping * covariance.trace() + 1e-12
         others = without_first @ directions * (variances / covariance.trace().clamp(min=1e-12)) ** (SPREAD / 2)
         mixtures = torch.cat([first, (others / variances.sqrt()).flip(1)], 1).T[: min(len(first), MAX_MIXTURES)]
         variance, aliasing, sharpening, down, right = parameters.tolist()
@@ -141,6 +140,17 @@ class _Fit:
         return (planes * self.weight).flatten(2).mT.double()
 
 
+def _optics_and_shift(fit: _Fit, lag: tuple[float, float], prior: Tensor) -> Tensor:
+    chosen = latest = torch.cat([TYPICAL[:3], torch.tensor(lag)])
+    unexplained = math.inf
+    for free in SIMPLEST_FIRST:
+        latest = fit.refined(latest, free, OPTICS_STEPS)
+        if (left := 1 - fit.registration(latest).explained) < (1 - WORTHWHILE) * unexplained:
+            chosen, unexplained = latest, left
+    told = (1 - unexplained - OPTICS_TOLD[0]) / (OPTICS_TOLD[1] - OPTICS_TOLD[0])
+    return torch.cat([prior.lerp(chosen[:3], min(1, max(0, told))), chosen[3:]])
+
+
 def _lanczos(distance: Tensor) -> Tensor:
     weights = distance.sinc() * (distance / LANCZOS_RADIUS).sinc() * (distance.abs() < LANCZOS_RADIUS)
     return weights / weights.sum(-1, keepdim=True).clamp(min=0.5)
@@ -148,7 +158,7 @@ def _lanczos(distance: Tensor) -> Tensor:
 
 def _reduced(fine: Tensor, parameters: Tensor, scale: int) -> Tensor:
     """Shifted and reduced by one filter."""
-    taps = Sensor(scale, parameters[0].sqrt(), *parameters[1:3], torch.zeros(())).taps
+    taps = Sensor(scale, parameters[0].sqrt(), parameters[1], parameters[2], torch.zeros(())).taps
     positions = torch.arange(len(taps))
     rows, columns = (_lanczos(positions[:, None] - positions + scale * shift) @ taps for shift in parameters[3:])
     return filters.reduce(fine, rows, scale, columns)
@@ -189,5 +199,5 @@ def _least_squares(design: Tensor, targets: Tensor) -> Tensor:
     return torch.linalg.solve(_damped(design.mT @ design), design.mT @ targets)
 
 
-def _damped(gram: Tensor) -> Tensor:
-    return gram + torch.diag_embed(DAMPING * gram.diagonal(dim1=-2, dim2=-1) + 1e-12)
+def _damped(gram: Tensor, damping: float = DAMPING) -> Tensor:
+    return gram + torch.diag_embed(damping * gram.diagonal(dim1=-2, dim2=-1) + 1e-12)

@@ -38,7 +38,8 @@ FAMILIES = {
 }
 NATIVE_BLUR = 0.22, 0.42  # of real imagery on its own grid, with an averaging detector
 SMOOTHING_VARIANCE = 0.55  # of a 3 x 3 Gaussian with a sigma of 1
-PANCHROMATIC = 0.5  # the share of cells without finer bands whose guide is a mixture of their bands
+COMPENSATED_BLUR = 0, 0.38  # the same beside a panchromatic band, since those products are often sharpened
+PANCHROMATIC = 0.6  # the share of cells without finer bands whose guide is a mixture of their bands
 WIDE_BAND = 0.15  # and of cells with them, whose guides are mixed into one
 
 
@@ -98,8 +99,11 @@ class GuidedExemplars:
             mixed = registration._replace(shift=shift).placed(guides, scale)
             own = coarse[:, n : n + 1], unguided[:, n : n + 1]
             bands.append(inject(*own, mixed, registration.slope, registration.explained, projection))
+        fine, valid, coarse = (x.transpose(0, 1).to(device) for x in (fine, valid, coarse))
         return Exemplar(
-            *(x.transpose(0, 1).to(device) for x in (fine, valid, coarse)),
+            fine,
+            valid,
+            coarse,
             Injections(*(torch.cat(planes).to(device) for planes in zip(*bands, strict=True))),
             torch.tensor([registration.optics for registration in registrations], device=device),
         )
@@ -136,7 +140,8 @@ def cut_patches(exemplars: Sequence[Exemplar], side: int, rng: np.random.Generat
     injections, edge = Injections(*planes), min(BORDER, side // 4) * scale
     scored = torch.zeros_like(valid)
     scored[..., edge : -edge or None, edge : -edge or None] = True
-    sensor = Sensor(scale, *optics.T[..., None], torch.zeros_like(optics[:, :1]))
+    blur, aliasing, sharpening = optics.split(1, 1)
+    sensor = Sensor(scale, blur, aliasing, sharpening, noise=torch.zeros_like(blur))
     # Relative to the unguided result's error, so that the loss is the gain over that, whatever the ground.
     unit = (injections.unguided - fine).square().mean((2, 3), keepdim=True).sqrt().clamp(min=MIN_ERROR)
     return Pair(fine, valid & scored, coarse, sensor, torch.ones_like(sensor.noise), unit), injections
@@ -176,12 +181,12 @@ def _turned(chunk: Chunk, rng: np.random.Generator) -> Chunk:
 def _guiding_one_another(bands: Tensor, sensor: Sensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     """Bands to restore and their guides. These keep their real noise and misregistration, which reduction removes."""
     if len(bands) == 1 or rng.random() < PANCHROMATIC:
-        fine, guides = bands, _mixed(bands, rng)
+        fine, guides, native = bands, _mixed(bands, rng), COMPENSATED_BLUR
     else:  # most often the last, near-infrared, which is the least like the others
         chosen = len(bands) - 1 if rng.random() < 0.7 else int(rng.integers(len(bands)))
-        fine, guides = bands[chosen : chosen + 1], torch.cat([bands[:chosen], bands[chosen + 1 :]])
+        fine, guides, native = bands[chosen : chosen + 1], torch.cat([bands[:chosen], bands[chosen + 1 :]]), NATIVE_BLUR
     # The guides of a softer sensor than the one that recorded these bands would be softer too.
-    softer = max(0, float(sensor.blur) ** 2 - rng.uniform(*NATIVE_BLUR) ** 2)
+    softer = max(0, float(sensor.blur) ** 2 - rng.uniform(*native) ** 2)
     return fine[None], guides.lerp(smooth(guides[None], 3, 1.0)[0], softer / SMOOTHING_VARIANCE)
 
 
