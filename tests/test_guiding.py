@@ -205,6 +205,15 @@ def test_stacks_in_a_mosaic_meet_without_a_seam_here_and_on_a_cluster():
             np.testing.assert_allclose(joined, whole, atol=0.05)
 
 
+def test_a_guide_may_reach_only_some_tiles_of_a_mosaic():
+    truth, guides = ground(96)
+    coarse = recorded(truth, 2)
+    for name, left in [("west", 0), ("east", 24)]:
+        write(f"tiles/{name}.tif", coarse[..., left : left + 24], transform=at(0, 2 * left, 2))
+    msan.upscale("tiles", "out", mosaic=True, scale=2, guide=write("fine.tif", guides[..., :46]))
+    assert ["MSAN_GUIDED_BY" in rasterio.open(f"out/{name}.tif").tags(1) for name in ("west", "east")] == [True, False]
+
+
 def test_the_uncertainty_of_a_guided_band_is_lower_and_of_the_right_size():
     truth, guide = pair()
     expected = {}

@@ -46,18 +46,16 @@ class Calibrator:
 
     def _found(self, scene: Scene) -> Calibration:
         if scene not in self._known:
-            is_small = scene.layers[0].reader.grid.box.area < MIN_TILE_PIXELS
-            if scene.mosaic and (self.saved or not self._estimate or is_small):
-                self._known[scene] = self._found(scene.mosaic)
-            elif scene.mosaic:
-                mosaic = self._found(scene.mosaic)
-                self._known[scene] = _as_tile(self._measured(scene, mosaic), mosaic)
+            if scene.mosaic:
+                bands, is_small = self._found(scene.mosaic), scene.layers[0].reader.grid.box.area < MIN_TILE_PIXELS
+                if self._estimate and not (self.saved or is_small):
+                    bands = _as_tile(self._measured(scene, bands), bands)
+                self._known[scene] = bands | _beyond_its_guides(scene, bands)
             else:
                 bands = self._from_file(scene, self.saved) if self.saved else self._measured(scene)
                 for layer in scene.layers:
-                    bands |= _with_guidance(
-                        layer, scene.finer_than(layer) if scene.is_guided and self._estimate else [], bands
-                    )
+                    candidates = scene.finer_than(layer) if scene.is_guided and self._estimate else []
+                    bands |= _with_guidance(layer, candidates, bands)
                 self._known[scene] = bands
         return self._known[scene]
 
@@ -108,6 +106,16 @@ def _with_guidance(layer: Layer, candidates: list[Guides], calibration: Calibrat
             break
         chosen = chosen or measured
     return {p: calibration[p].model_copy(update={"guidance": chosen.get(p)}) for p in layer.imagery}
+
+
+def _beyond_its_guides(tile: Scene, calibration: Calibration) -> Calibration:
+    """The bands that the mosaic's guides do not reach in this tile, without their guidance."""
+    return {
+        position: band.model_copy(update={"guidance": None})
+        for layer in tile.layers
+        for position in layer.imagery
+        if (band := calibration[position]).guidance and not any(map(band.guidance.is_for, tile.finer_than(layer)))
+    }
 
 
 def _as_tile(own: Calibration, mosaic: Calibration) -> Calibration:

@@ -190,6 +190,9 @@ def upscale(
         raise MsanError("Name the output: msan.upscale(source, output).")
     if scheduler:  # workers have their own working folders
         output, uncertainty = _absolute(output), uncertainty and _absolute(uncertainty)
+        if isinstance(reading.guide, list):
+            guides = [_absolute(name) if os.access(name, os.F_OK) else name for name in reading.guide]
+            reading = reading.model_copy(update={"guide": guides})
     with session():
         found = discover(sources, stack, [Path(path) for path in (output, uncertainty) if path], bool(scheduler))
         found = as_tiles(found, reading)
