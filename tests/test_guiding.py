@@ -288,5 +288,6 @@ def test_the_guided_recipe_adapts_the_model_to_a_scene():
     msan.upscale("coarse.tif", "out/", scale=2, guide=guide)
     ours = read(upscale("coarse.tif", scale=2, guide=guide, model=trained.path))
     assert 0 < rms(ours - read("out/coarse.tif")) < 0.1 * rms(np.diff(ours))
+    assert "beside finer bands" in refusal("export", trained.path, "-o", "m.onnx")
     with pytest.raises(msan.MsanError, match="with other options"):
         msan.upscale("coarse.tif", "out/", scale=2, guide=guide, model=trained.path)

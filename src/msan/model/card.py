@@ -27,6 +27,8 @@ class Card(BaseModel):
     provenance: dict[str, Any] = {}
 
     def scale_for(self, wanted: int | None) -> int:
+        if self.network == "guided":
+            raise MsanError("A guided model works only beside finer bands. Give it to `msan upscale` or `evaluate`.")
         if wanted is None:
             return max(self.scales)
         if wanted not in self.scales:

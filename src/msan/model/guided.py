@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from msan.errors import MsanError
 from msan.model.card import Card
 from msan.model.generator import Generator
 from msan.model.networks import Estimate, Model
@@ -37,9 +36,6 @@ class Guided(Model):
         for parameter in self.generator.tails.parameters():
             nn.init.zeros_(parameter)
         self.halo = NEAR.radius + self.generator.halo + 2 * BICUBIC_RADIUS + PROJECTION_RADIUS
-
-    def forward(self, *_: object, **__: object) -> Estimate:
-        raise MsanError("A guided model works only beside finer bands. Give it to `msan upscale` or `msan evaluate`.")
 
     def guided(self, injections: Injections, projection: Projection, with_error: bool = False) -> Estimate:
         unguided, details, evidence, brightness, mismatch, agreement, explained = injections

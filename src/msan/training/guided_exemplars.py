@@ -38,8 +38,7 @@ FAMILIES = {
 }
 NATIVE_BLUR = 0.22, 0.42  # of real imagery on its own grid, with an averaging detector
 SMOOTHING_VARIANCE = 0.55  # of a 3 x 3 Gaussian with a sigma of 1
-COMPENSATED_BLUR = 0, 0.38  # the same beside a panchromatic band, since those products are often sharpened
-PANCHROMATIC = 0.6  # the share of cells without finer bands whose guide is a mixture of their bands
+PANCHROMATIC = 0.5  # the share of cells without finer bands whose guide is a mixture of their bands
 WIDE_BAND = 0.15  # and of cells with them, whose guides are mixed into one
 
 
@@ -181,12 +180,12 @@ def _turned(chunk: Chunk, rng: np.random.Generator) -> Chunk:
 def _guiding_one_another(bands: Tensor, sensor: Sensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     """Bands to restore and their guides. These keep their real noise and misregistration, which reduction removes."""
     if len(bands) == 1 or rng.random() < PANCHROMATIC:
-        fine, guides, native = bands, _mixed(bands, rng), COMPENSATED_BLUR
+        fine, guides = bands, _mixed(bands, rng)
     else:  # most often the last, near-infrared, which is the least like the others
         chosen = len(bands) - 1 if rng.random() < 0.7 else int(rng.integers(len(bands)))
-        fine, guides, native = bands[chosen : chosen + 1], torch.cat([bands[:chosen], bands[chosen + 1 :]]), NATIVE_BLUR
+        fine, guides = bands[chosen : chosen + 1], torch.cat([bands[:chosen], bands[chosen + 1 :]])
     # The guides of a softer sensor than the one that recorded these bands would be softer too.
-    softer = max(0, float(sensor.blur) ** 2 - rng.uniform(*native) ** 2)
+    softer = max(0, float(sensor.blur) ** 2 - rng.uniform(*NATIVE_BLUR) ** 2)
     return fine[None], guides.lerp(smooth(guides[None], 3, 1.0)[0], softer / SMOOTHING_VARIANCE)
 
 
