@@ -18,6 +18,7 @@ from msan.sensor.registration import LANCZOS_RADIUS
 
 FEATHER = 2  # input pixels over which trust returns beside a gap in the guides
 SPILL = 2  # and over which what the bounds cut off is shared out
+RIM = 0.51  # of the least 3 x 3 input: darker than this beside a shore is more often ringing than ground
 
 
 class Planes(NamedTuple):
@@ -84,6 +85,7 @@ def _wide_bounds(image: Tensor, valid: Tensor, dark: Tensor, bright: Tensor) -> 
     least = erode(image.where(valid, math.inf), 2).minimum(image)
     margin, darkest = limits.OVERSHOOT * (most - least), least.minimum(dark)
     lowest = darkest - limits.DARKENING * darkest.clamp(min=0)
+    lowest = lowest.maximum(RIM * erode(image)).where(darkest > 0, lowest)
     return (least - margin).maximum(lowest), (most + margin).minimum(most.maximum(bright))
 
 
