@@ -114,7 +114,7 @@ HARD = {
     "repeated pixels": (lambda x: x, lambda x, s: repeated(degraded(x, 2 * s), 2)),
     "soft imagery": (lambda x: gaussian_filter(x, (0, 1.5, 1.5)), degraded),
     "rough terrain": (lambda x: terrain(1.5), degraded),
-    "smooth terrain": (lambda x: terrain(2.3), degraded),
+    "smooth terrain": (lambda x: terrain(2.6), degraded),
 }
 
 

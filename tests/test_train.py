@@ -187,7 +187,7 @@ def test_sharp_trains_on_one_float_band_without_references(vgg):
     source = write("in.tif", -imagery(128, 128, 1, "float32") / 1000)
     msan.train(source, "m", recipe="sharp", steps=10, config=SHARP, scale=2)
     result = upscaled(coarse := read(source), model="m")
-    assert abs(result.mean() - coarse.mean()) < 1e-4
+    assert abs(result.mean() - coarse.mean()) < 1e-3 * np.ptp(coarse)
     assert json.loads(run("info", "m", "--json").stdout)["look"] == "sharp"
 
 

@@ -21,7 +21,7 @@ REPEATED = 0.15
 
 
 def measure(layer: Layer, estimate: bool, known: Known | None = None, mosaic: Calibration | None = None) -> Calibration:
-    """Levels and contrast, and with `estimate` the sensor too. `mosaic` is the calibration of one that it is part of."""
+    """Levels and contrast, and with `estimate` the sensor too. A tile leans to the sensor of its `mosaic`."""
     bands, readings = {}, {}
     for start in range(0, len(layer.imagery), BANDS_AT_ONCE):
         positions = layer.imagery[start : start + BANDS_AT_ONCE]

@@ -126,13 +126,9 @@ class Consistent(Model):
             features = self.generator.features(first.mul_(early)).mul_(late)
             detail = self.generator.image(features, scale, outputs)
 
-        coarse, unit = coarse[:, outputs], unit[:, outputs]
+        unit = unit[:, outputs]
         base = sensor.of_bands(outputs).consistent_base(detail, equalised[:, outputs] / unit) * unit
-        weight = unit.expand_as(coarse)
-        if strength is not None:
-            base, weight = coarse.lerp(base, strength[:, outputs]), weight * strength[:, outputs]
-        fine = by_rows(bicubic(base, scale), scale).addcmul_(by_rows(detail, scale), spread(weight, scale))
-        fine = fine.flatten(2, 3)
+        fine = _blended(coarse, bicubic(base, scale).addcmul_(detail, unit), strength, outputs, scale)
         return Estimate(fine, self.uncertainty(features, fine, noise, unit, scale, outputs) if with_error else None)
 
     def _gains(self, sensor: Sensor, shape: torch.Size) -> tuple[Tensor, ...]:
@@ -168,11 +164,8 @@ class Published(Model):
         first = self.generator.head((coarse - self.mean).contiguous(memory_format=torch.channels_last))
         with self._autocast():
             features = self.generator.features(first)
-        fine, scale = self.generator.image(features, sensor.scale, outputs) + self.mean[outputs], sensor.scale
-        if strength is None:
-            return Estimate(fine)
-        plain = by_rows(bicubic(coarse[:, outputs], scale), scale)
-        return Estimate(plain.lerp(by_rows(fine, scale), spread(strength[:, outputs], scale)).flatten(2, 3))
+        fine = self.generator.image(features, sensor.scale, outputs) + self.mean[outputs]
+        return Estimate(_blended(coarse, fine, strength, outputs, sensor.scale))
 
     def centre_on(self, images: Iterable[Tensor]) -> None:
         self.mean[:, 0, 0] = torch.stack([image.mean((1, 2)) for image in images]).mean(0)
@@ -197,6 +190,14 @@ class Published(Model):
                     generator.head.weight[n * self.bands + band, band, row, column] = 1
                     tail[band, :, n * self.bands + band] = taps[:, row : row + 3, column : column + 3]
                 taps[:, row : row + 3, column : column + 3] = 0
+
+
+def _blended(coarse: Tensor, fine: Tensor, strength: Tensor | None, outputs: slice, scale: int) -> Tensor:
+    """On the fine grid, since a model's base and detail cancel in part, and only their sum is its result."""
+    if strength is None:
+        return fine
+    plain = by_rows(bicubic(coarse[:, outputs], scale), scale)
+    return plain.lerp_(by_rows(fine, scale), spread(strength[:, outputs], scale)).flatten(2, 3)
 
 
 def digest(tensors: dict[str, Tensor]) -> str:

@@ -17,7 +17,7 @@ SPIKE_RATIO = 10  # optics spread at least a tenth of a point's light to its nei
 
 SIGNIFICANCE_RADIUS = 7
 ABOVE_NOISE = 2.5  # detail of this many times the noise floor is half trusted
-RINGING = 0.05  # and so is detail of this share of the strongest nearby, which rings about as much
+RINGING = 0.1  # and so is detail of this share of the strongest nearby, which rings about as much
 
 OVERSHOOT = 0.49  # of the 5 x 5 range: under a half, also after rounding
 DARKENING = 0.4  # how far a pit may deepen towards the band's darkest ground
