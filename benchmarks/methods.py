@@ -30,9 +30,12 @@ def comparing(description, folder):
     return arguments
 
 
-def methods_of(args, **options):
-    peers = {name: partial(by_peer, path) for name, path in (peer.split("=", 1) for peer in args.peer)}
-    return peers | ({"msan": partial(by_msan, model=msan.load_model(args.model), **options)} if args.msan else {})
+def peers_of(args):
+    return {name: partial(by_peer, path) for name, path in (peer.split("=", 1) for peer in args.peer)}
+
+
+def methods_of(args):
+    return peers_of(args) | ({"msan": partial(by_msan, model=msan.load_model(args.model))} if args.msan else {})
 
 
 def by_msan(bands, scale, **options):

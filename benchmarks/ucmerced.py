@@ -4,7 +4,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from common import SCORE_HEADER, header, images_in, parser, read, reduce_images, score_row, scores, stored, write
+from common import SCORE_HEADER, header, images_in, read, reduce_images, score_row, scores, stored, write
+from methods import comparing, peers_of
 
 import msan
 
@@ -20,7 +21,7 @@ def noisy_control(faithful, sharp, folder):
 
 
 def main():
-    arguments = parser(__doc__, "the test images")
+    arguments = comparing(__doc__, "the test images")
     arguments.add_argument("--sharp", action="store_true", help="add the sharp look, a control, LPIPS and NIQE")
     args = arguments.parse_args()
     images = images_in(args.folder)
@@ -30,7 +31,11 @@ def main():
         work = Path(name)
         reduce_images(images, work)
         msan.upscale(work / "reduced", work / "faithful", blur=0, nodata="none", model=args.model)
-        methods = ["bicubic", "faithful"]
+        for peer, method in (peers := peers_of(args)).items():
+            (work / peer).mkdir()
+            for path in images_in(work / "reduced"):
+                write(work / peer / f"{path.stem}.tif", method(read(path), 4))
+        methods = ["bicubic", *peers, "faithful"]
         if args.sharp:
             msan.upscale(work / "reduced", work / "sharp", blur=0, nodata="none", look="sharp")
             noisy_control(work / "faithful", (work / "sharp", work / "original"), work / "faithful plus noise")
