@@ -60,9 +60,11 @@ def test_a_hot_or_dead_pixel_stays_in_its_own_place_and_band(scale, value):
 
 
 def test_a_saturated_patch_in_one_band_stays_out_of_the_others():
-    calm = upscaled(coarse := imagery(96, 96, dtype="float32"), blur=0)
+    # On so small a raster the patch would also change its band's contrast, and so the result everywhere.
+    Path("c.json").write_text(json.dumps(msan.info(write("in.tif", coarse := imagery(96, 96, dtype="float32")))))
+    calm = upscaled(coarse, calibration="c.json")
     coarse[1, 40:42, 40:43] = 65_535
-    assert np.abs(upscaled(coarse, blur=0) - calm)[[0, 2]].max() < 2 * rms(np.diff(coarse[0]))
+    assert np.abs(upscaled(coarse, calibration="c.json") - calm)[[0, 2]].max() < rms(np.diff(coarse[0]))
 
 
 @SCALES

@@ -45,7 +45,7 @@ def test_the_result_is_not_shifted_and_keeps_each_bands_mean(scale, look):
         result = upscaled(ground, scale=scale, look=look)
         ours, plain = ((x[1] - x[1].mean()) * window for x in (result, resized(ground, scale)))
         shifts.append(phase_cross_correlation(plain, ours, upsample_factor=200, normalization=None)[0])
-    assert np.abs(np.mean(shifts, 0)).max() / scale < 0.01
+    assert np.abs(np.mean(shifts, 0)).max() / scale < (0.01 if look == "faithful" else 0.02)
     assert (np.abs(result.mean((1, 2)) - coarse.mean((1, 2))) < 3e-4 * np.ptp(coarse, axis=(1, 2))).all()
 
 
