@@ -2,6 +2,7 @@
 
 # ruff: noqa: T201
 
+import os
 import re
 import subprocess
 import sys
@@ -42,7 +43,7 @@ class FlakyRanges(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(part)))
         self.end_headers()
         if self.command == "GET":
-            print(len(part), flush=True)
+            os.write(sys.stdout.fileno(), b"%d\n" % len(part))  # in one piece, since threads answer at once
             self.wfile.write(part)
         return None
 
