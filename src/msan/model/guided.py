@@ -11,8 +11,8 @@ from msan.model.generator import Generator
 from msan.model.networks import Estimate, Model
 from msan.model.uncertainty import UncertaintyHead
 from msan.sensor import bicubic, bicubic_reduction
-from msan.sensor.filters import BICUBIC_RADIUS
-from msan.sensor.injection import NEAR, PROJECTION_RADIUS, QUIET, Injections, Projection, high_pass
+from msan.sensor.filters import BICUBIC_RADIUS, high_pass
+from msan.sensor.injection import NEAR, PROJECTION_RADIUS, QUIET, Injections, Projection
 
 # The generator sees and gives detail at this scale whatever the ratio, so that one set of weights serves them all.
 INNER_SCALE = 2

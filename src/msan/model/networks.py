@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from msan.model.card import Card
 from msan.model.generator import Generator
 from msan.model.uncertainty import UncertaintyHead
-from msan.sensor import Sensor, bicubic, smooth
-from msan.sensor.filters import BICUBIC_RADIUS, by_rows, dilate, spread
+from msan.sensor import Sensor, bicubic
+from msan.sensor.filters import BICUBIC_RADIUS, by_rows, dilate, high_pass, spread
 from msan.sensor.injection import Injections, Projection
 from msan.sensor.operator import CONSISTENCY_RADIUS, EQUALISER_RADIUS
 
@@ -114,7 +114,7 @@ class Consistent(Model):
         unit, scale = contrast[..., None, None], sensor.scale
         equalised = sensor.equalise(coarse)
         noise = sensor.noise[..., None, None].expand_as(coarse)
-        differences = torch.stack([equalised - smooth(equalised, 3, 1.0), equalised - coarse]) / unit
+        differences = torch.stack([high_pass(equalised), equalised - coarse]) / unit
         if strength is not None:  # a band that gets plain bicubic must not disturb the others
             differences = differences * (strength > 0)
         ceiling = MAX_IMBALANCE * (1 + dilate(differences[0].abs()).amin(1, keepdim=True))

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from msan.sensor.filters import erode, smooth
+from msan.sensor.filters import erode, high_pass, smooth
 from msan.sensor.statistics import contrast_of
 
 MIN_WINDOW = 18  # pixels a side behind each feature
@@ -51,7 +51,7 @@ class Estimator(nn.Module):
         """`windows` and `valid` are (window, row, column). Gaps are filled, and mostly passed over."""
         contrast = contrast_of(windows, valid).clamp(min=1e-9)
         scaled = ((windows - windows.mean((1, 2), keepdim=True)) / contrast[:, None, None])[:, None]
-        fine, broad = scaled - smooth(scaled, 3, 1.0), scaled - smooth(scaled, 2 * MARGIN + 1, 2.0)
+        fine, broad = high_pass(scaled), scaled - smooth(scaled, 2 * MARGIN + 1, 2.0)
         inputs = torch.cat([torch.asinh(3 * fine), torch.tanh(30 * fine), torch.asinh(broad)], 1)
         # Once as it is, where the strongest edges rule, and once compressed, where all ground has a say.
         whole = erode(valid[:, None].float())

@@ -114,6 +114,11 @@ def smooth(image: Tensor, size: int, sigma: float) -> Tensor:
     return reduce(image, gaussian(offsets(1, size // 2).to(image), sigma), 1)
 
 
+def high_pass(image: Tensor) -> Tensor:
+    """Each pixel less its smoothed 3 x 3 surroundings."""
+    return image - smooth(image, 3, 1.0)
+
+
 def dilate(image: Tensor, radius: int = 1) -> Tensor:
     """The greatest value within `radius` pixels a side. On a CPU, max pooling takes several times as long."""
     return _running(torch.maximum, image, radius)

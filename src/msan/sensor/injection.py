@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from msan.sensor import filters
-from msan.sensor.filters import BICUBIC_RADIUS, bicubic, dilate, smooth
+from msan.sensor.filters import BICUBIC_RADIUS, bicubic, dilate, high_pass, smooth
 from msan.sensor.operator import KERNEL_RADIUS, Sensor
 
 INVERSE_RADIUS = 4
@@ -78,10 +78,6 @@ class Injections(NamedTuple):
     mismatch: Tensor  # coarse: the band, less what the sensor would record of the unguided result
     agreement: Tensor  # coarse: 1, and down to 0 where the guides show something else
     explained: Tensor  # one value: the share of the band's detail that its guides explain
-
-
-def high_pass(image: Tensor) -> Tensor:
-    return image - smooth(image, 3, 1.0)
 
 
 def inject(

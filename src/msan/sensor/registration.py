@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from msan.sensor import filters
-from msan.sensor.injection import NEAR, high_pass
+from msan.sensor.filters import high_pass
+from msan.sensor.injection import NEAR
 from msan.sensor.operator import AVERAGING, POINT_SAMPLING, Sensor
 
 MAX_SHIFT = 1.5  # coarse pixels that are corrected

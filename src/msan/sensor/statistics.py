@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from msan.sensor.filters import dilate, erode, smooth
+from msan.sensor.filters import dilate, erode, high_pass, smooth
 
 DETAIL_RADIUS = 3
 FLATTEST_SHARE = 0.02
@@ -20,7 +20,7 @@ def contrast_of(images: Tensor, valid: Tensor | None = None) -> Tensor:
 
 def detail_amplitude(image: Tensor) -> Tensor:
     """How far the pixels around each one typically stand from their smoothed surroundings."""
-    return smooth((image - smooth(image, 3, 1.0)).abs(), 2 * DETAIL_RADIUS - 1, 1.2)
+    return smooth(high_pass(image).abs(), 2 * DETAIL_RADIUS - 1, 1.2)
 
 
 def noise_floor(windows: Tensor, valid: Tensor) -> float:
@@ -60,7 +60,7 @@ def repetition(windows: Tensor, valid: Tensor) -> float:
 
 def sparseness(windows: Tensor, valid: Tensor) -> float:
     """RMS over mean size of the detail, in the typical window. It is 1.25 for noise and fractals, and more at edges."""
-    detail = (windows[:, None] - smooth(windows[:, None], 3, 1.0))[..., 1:-1, 1:-1]
+    detail = high_pass(windows[:, None])[..., 1:-1, 1:-1]
     whole = erode(valid[:, None].float())[..., 1:-1, 1:-1]
     size = detail.abs() * whole
     return float((whole.sum((2, 3)) * size.square().sum((2, 3))).sqrt().sum() / size.sum().clamp(min=1e-30))

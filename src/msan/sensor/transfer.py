@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from msan.sensor.filters import bicubic_reduction, smooth
+from msan.sensor.filters import bicubic_reduction, high_pass
 
 LOWEST, HIGHEST = 0.06, 0.43  # cycles per coarse pixel: below is mostly the window's shape, and above mostly aliasing
 MIXING_BELOW = 0.25  # where a fraction of a pixel between the bands hardly matters
@@ -53,7 +53,7 @@ def _frequencies(windows: Tensor) -> tuple[Tensor, ...]:
 def _spectra(windows: Tensor) -> Tensor:
     """Of the detail alone, whose spectrum is level enough that the taper leaks little."""
     taper = torch.hann_window(windows.shape[-2])[:, None] * torch.hann_window(windows.shape[-1])
-    return torch.fft.rfft2((windows - smooth(windows, 3, 1.0)) * taper)
+    return torch.fft.rfft2(high_pass(windows) * taper)
 
 
 def _fit(log_transfer: Tensor, coherence: Tensor, rows: Tensor, columns: Tensor) -> tuple[float, float]:

@@ -13,7 +13,11 @@ Change = Callable[[Tensor, np.random.Generator], Tensor]
 
 
 def other_ground(patch: Tensor, rng: np.random.Generator) -> Tensor:
-    for change, probability in CHANGES.items():
+    return changed_at_random(patch, CHANGES, rng)
+
+
+def changed_at_random(patch: Tensor, probabilities: dict[Change, float], rng: np.random.Generator) -> Tensor:
+    for change, probability in probabilities.items():
         if rng.random() < probability:
             patch = change(patch, rng)
     return patch

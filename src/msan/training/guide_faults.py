@@ -1,22 +1,16 @@
 """What is wrong with real guides, and never with reduced ones. Each change takes (guide, row, column) planes."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from msan.sensor import bicubic, contrast_of
 from msan.sensor.registration import shifted
-
-Fault = Callable[[Tensor, np.random.Generator], Tensor]
+from msan.training.augmentation import Change, changed_at_random
 
 
 def with_faults(guides: Tensor, rng: np.random.Generator) -> Tensor:
-    for fault, probability in FAULTS.items():
-        if rng.random() < probability:
-            guides = fault(guides, rng)
-    return guides
+    return changed_at_random(guides, FAULTS, rng)
 
 
 def _some(guides: Tensor, rng: np.random.Generator) -> Tensor:
@@ -57,7 +51,7 @@ def _regions(guides: Tensor, rng: np.random.Generator, sharpness: float) -> Tens
 
 
 # In the order that they are applied.
-FAULTS: dict[Fault, float] = {
+FAULTS: dict[Change, float] = {
     _some: 0.15,
     _other_date: 0.08,
     _cloud: 0.05,
