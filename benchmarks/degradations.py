@@ -73,6 +73,10 @@ def already_enlarged(scene):
     return stored(resized(cropped(scene, 2)[:, ::2, ::2], 2), scene.dtype)
 
 
+def softened(scene):
+    return stored(blurred(scene, 1), scene.dtype)
+
+
 def mostly_sea(scene):
     sea = np.quantile(scene, 0.01, axis=(1, 2), keepdims=True) + np.zeros(scene.shape)
     sea += np.random.default_rng(0).normal(0, 0.02, scene.shape) * scene.std((1, 2), keepdims=True)

@@ -31,6 +31,7 @@ CASES = {
     "Blur 0.5": through(made.soft(0.5)),
     "Averaged": through(made.averaged),
     "Nearest neighbour": through(made.nearest),
+    "Nearest neighbour, soft imagery": through(made.nearest, made.softened),
     "JPEG, quality 75": through(made.jpeg, made.as_rgb),
     "Speckle": through(made.plain, made.speckled),
     "Already enlarged": through(made.plain, made.already_enlarged),
