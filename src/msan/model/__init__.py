@@ -1,11 +1,13 @@
 """The networks, their file format and the bundled weights."""
 
 from msan.model.card import BANDS, Card, Look
+from msan.model.consistent import Consistent
 from msan.model.device import Precision, choose_device
 from msan.model.file import GUIDED, build, bundled_estimator, is_model_file, load_model, ready_model, save_model
 from msan.model.generator import SIZES
 from msan.model.groups import BandGroup, band_groups
-from msan.model.networks import Consistent, Estimate, Model, Published
+from msan.model.networks import Estimate, Model
+from msan.model.published import Published
 
 __all__ = [
     "BANDS",

@@ -12,10 +12,12 @@ from safetensors.torch import load_file, save
 from msan.errors import MsanError, validating
 from msan.files import StrPath, staged
 from msan.model.card import FORMAT, Card, Look, Network
+from msan.model.consistent import Consistent
 from msan.model.device import Precision, choose_device
 from msan.model.guided import Guided
 from msan.model.migration import card_from_format_1, weights_from_format_1
-from msan.model.networks import IDENTITY_DIGITS, Consistent, Model, Published, digest
+from msan.model.networks import IDENTITY_DIGITS, Model, digest
+from msan.model.published import Published
 from msan.sensor.estimator import Estimator
 
 WEIGHTS = Path(__file__).with_name("weights")
