@@ -45,6 +45,13 @@ def test_it_reads_sharpening_and_gains_by_it():
     assert gain(upscaled(coarse, scale=2), coarse, TRUTH) > gain(upscaled(coarse, scale=2, blur=0), coarse, TRUTH) + 1
 
 
+@pytest.mark.parametrize("amount", [0.2, 0.35, 0.5, 0.7, 1])
+def test_sharpening_too_faint_to_be_sure_of_does_no_harm(amount):
+    plain = degraded(TRUTH, 2).astype("float32")
+    coarse = plain + amount * (plain - gaussian_filter(plain, (0, 1.5, 1.5)))
+    assert gain(upscaled(coarse, scale=2), coarse, TRUTH) > 0
+
+
 def test_bands_are_treated_alike_unless_one_clearly_differs():
     soft = degraded(TRUTH, 2, 0.25)
     bands = calibration(np.concatenate([soft, soft[:1, ::-1] ** 2, TRUTH[:1, ::2, ::2]]))

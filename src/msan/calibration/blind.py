@@ -4,6 +4,7 @@ import math
 from statistics import fmean, median
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,7 +12,6 @@ from msan.calibration.band import BandCalibration, Calibration, Evidence, Optics
 from msan.model import bundled_estimator
 from msan.sensor import AVERAGING, POINT_SAMPLING, contrast_of, fill_gaps
 from msan.sensor.estimator import MIN_WINDOW, Estimator
-from msan.sensor.operator import MIDDLE_FREQUENCY
 from msan.sensor.statistics import sparseness
 
 WINDOW = 64
@@ -34,7 +34,13 @@ LEANING = 2.5  # in log odds, of a tile towards its mosaic
 POINT_SAMPLED_LOG_ODDS = -1.0
 POINT_SAMPLED_STRENGTH = 0.5
 POINT_SAMPLED_SHARPENING = 0.2
-OVERSHARPENED_LOG_ODDS = -0.5
+
+# Where the estimator is unsure, the optics move towards ones that lose to bicubic under neither answer. They are
+# half-way measures even where it is sure of halos, since crisp ground can look just like sharpened imagery.
+SHARPENED = Optics(sharpening=0.45)
+SHARPENED_LOG_ODDS = -2.7, -0.9  # from where the move starts to where it is complete
+ALIASED = Optics(aliasing=0.8)
+ALIASED_LOG_ODDS = -2.6, -1.9
 
 
 class Known(NamedTuple):
@@ -53,7 +59,6 @@ class Reading(NamedTuple):
     """What a band's windows say together."""
 
     softness: float
-    sharpening: float
     aliasing: float
     point_sampled: float  # log odds
     oversharpened: float  # likewise
@@ -64,7 +69,7 @@ class Reading(NamedTuple):
     def leaning_to(self, band: BandCalibration) -> "Reading":
         """So that it takes clear evidence to come to another kind of sensor than this band's."""
         point_sampled = self.point_sampled + (LEANING if band.aliasing == POINT_SAMPLING else -LEANING)
-        oversharpened = self.oversharpened + (LEANING if band.sharpening > 0 else -LEANING) / 2
+        oversharpened = self.oversharpened + (LEANING if band.sharpening > SHARPENED.sharpening / 2 else -LEANING) / 2
         return self._replace(point_sampled=point_sampled, oversharpened=oversharpened)
 
     def resembles(self, other: "Reading") -> bool:
@@ -97,7 +102,6 @@ def read_sensor(windows: Tensor, valid: Tensor, distinct: float) -> Reading | No
     sharpest = _mean_between(readings.softness, weights, 0, SHARPEST_SHARE)
     return Reading(
         softness=min(_mean_between(readings.softness, weights), sharpest + SCATTER),
-        sharpening=_mean_between(readings.sharpening, weights),
         aliasing=_mean_between(readings.aliasing, weights),
         point_sampled=_mean_between(readings.point_sampled, telling),
         oversharpened=_mean_between(readings.oversharpened, telling),
@@ -129,25 +133,23 @@ def _estimated(band: BandCalibration, own: Reading, instrument: Reading, known: 
         return band.with_optics(Optics(aliasing=POINT_SAMPLING), "edges")
     if known:
         return band.with_optics(*known)
-    if instrument.sparseness < MIN_SPARSENESS:
-        return band  # only edges tell the optics from the ground
-    return band.with_optics(_optics(instrument), "edges")
+    has_edges = instrument.sparseness >= MIN_SPARSENESS  # only edges tell the optics from the ground
+    optics = _optics(instrument) if has_edges else Optics()
+    optics = _towards(optics, SHARPENED, np.interp(instrument.oversharpened, SHARPENED_LOG_ODDS, (0, 1)))
+    optics = _towards(optics, ALIASED, np.interp(instrument.point_sampled, ALIASED_LOG_ODDS, (0, 1)))
+    return band.with_optics(optics, "edges") if has_edges or any(optics) else band
 
 
 def _optics(reading: Reading) -> Optics:
-    """The blur that makes up the softness, beside the detector and the processor. Without room for any, sharpening."""
-    if reading.oversharpened > OVERSHARPENED_LOG_ODDS:
-        softness, sharpening = min(reading.softness, 0), max(reading.sharpening, 0)
-    else:
-        softness, sharpening = max(reading.softness, 0), 0
-        softness = min(softness + min(softness, SHRINKAGE), MAX_SOFTNESS)
-    unblurred = Optics(0, min(max(reading.aliasing, 0), AVERAGING), sharpening)
-    variance = softness - float(unblurred.sensor.softness)
-    if variance >= 0:
-        return unblurred._replace(blur=min(math.sqrt(variance), 1))
-    at_middle = math.sin(math.pi * MIDDLE_FREQUENCY) ** 2
-    gain = (1 + sharpening * at_middle) * math.exp(-2 * (math.pi * MIDDLE_FREQUENCY) ** 2 * variance)
-    return unblurred._replace(sharpening=min((gain - 1) / at_middle, 8))
+    """The detector, and the blur that makes up the rest of the softness."""
+    softness = max(reading.softness, 0)
+    softness = min(softness + min(softness, SHRINKAGE), MAX_SOFTNESS)
+    detector = Optics(aliasing=min(max(reading.aliasing, 0), AVERAGING))
+    return detector._replace(blur=math.sqrt(max(softness - float(detector.sensor.softness), 0)))
+
+
+def _towards(start: Optics, end: Optics, share: float) -> Optics:
+    return Optics(*(float(a + share * (b - a)) for a, b in zip(start, end, strict=True)))
 
 
 def _cut(windows: Tensor) -> Tensor:
