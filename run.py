@@ -19,6 +19,7 @@ if __name__ == "__main__":
     parser.add_argument("task", choices=TASKS)
     package, program, *arguments = TASKS[parser.parse_args().task]
     if not any(PROGRAMS.glob("pip*")):
-        venv.create(PROGRAMS.parent, with_pip=True)
+        # As `python -m venv` does. A copied interpreter fails on macOS, or cannot find its library.
+        venv.create(PROGRAMS.parent, symlinks=os.name != "nt", with_pip=True)
     install = [PROGRAMS / "python", "-m", "pip", "install", "--quiet", "--editable", package]
     sys.exit(subprocess.call(install, cwd=ROOT) or subprocess.call([PROGRAMS / program, *arguments], cwd=ROOT))

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -29,7 +29,7 @@ def refuse_to_replace(path: Path, inputs: set[tuple[int, int]], overwrite: bool)
 
 @contextmanager
 def claimed(folder: Path, output: Path) -> Iterator[None]:
-    """Hold a working folder for `output` against other runs."""
+    """Hold a working folder for `output` against other runs. If that leaves it empty, it goes."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / ".lock", timeout=0).acquire()
@@ -37,8 +37,13 @@ def claimed(folder: Path, output: Path) -> Iterator[None]:
         raise MsanError(f"Another run is writing {output}. Wait for it, or choose another name.") from None
     except OSError as error:
         raise MsanError(f"Cannot write {output}: {error.strerror or error}.") from error
-    with lock:
-        yield
+    try:
+        with lock:
+            yield
+    finally:
+        # Windows cannot delete the lock while it is held. There it goes as it is released, and the folder only now.
+        with suppress(OSError):
+            folder.rmdir()
 
 
 @contextmanager
