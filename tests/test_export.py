@@ -16,6 +16,8 @@ def opened(path):
     model = onnx.load(path)
     onnx.checker.check_model(model, full_check=True)
     assert [entry.version for entry in model.opset_import if not entry.domain] == [17]
+    assert model.ir_version == onnx.helper.find_min_ir_version_for(model.opset_import) == 8
+    assert not any(part.metadata_props for part in (model.graph, *model.graph.node, *model.graph.value_info))
     assert str(Path(msan.__file__).parent).encode() not in Path(path).read_bytes()
     session = onnxruntime.InferenceSession(path)
     return session, {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}

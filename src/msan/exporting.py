@@ -25,7 +25,7 @@ from msan.sensor.filters import FILL_RADIUS
 
 log = logging.getLogger(__name__)
 
-OPSET = 17
+OPSET, IR_VERSION = 17, 8  # they belong together. ONNX Runtime 1.17, the newest that Deepness takes, refuses IR 10
 COLUMNS = ("low", "span", "contrast", "blur", "noise", "strength", "negative", "aliasing", "sharpening", "noise_floor")
 BANDS = 3
 
@@ -106,8 +106,11 @@ def export(
         )
     assert program
     proto = program.model_proto
-    for node in proto.graph.node:  # the exporter notes the paths of this machine in each
-        del node.metadata_props[:]
+    proto.ir_version = IR_VERSION
+    # That version has no place for the exporter's notes, which hold the paths of this machine.
+    traced = proto.graph
+    for part in (traced, *traced.node, *traced.input, *traced.output, *traced.value_info, *traced.initializer):
+        del part.metadata_props[:]
     onnx.helper.set_model_props(proto, {key: json.dumps(value) for key, value in facts.items()})
     with staged(path) as draft:
         draft.write_bytes(proto.SerializeToString())
