@@ -15,7 +15,7 @@ from msan.evaluation.scores import Evaluation, Scored, Scores, score
 from msan.files import StrPath, identities, refuse_to_replace
 from msan.inference import Plan, Settings, chosen_model
 from msan.metrics import LPIPS
-from msan.model import Look, Model, Precision, choose_device
+from msan.model import Look, Model, Precision, choose_device, using
 from msan.options import MAX_BLUR, Bands, Blur, Bounds, Guide, Negatives, Nodata, Overrides, Reading, Role
 from msan.progress import OnProgress, share, silent
 from msan.raster import Scene, Sources, discover, open_scenes, session
@@ -96,7 +96,7 @@ def evaluate(
     network = None if reference else chosen_model(model, look, device, precision)
     settings = Settings.of(network, scale) if network else None
     scale = settings.scale if settings else scale or max(SCALES)
-    distance = LPIPS(vgg, choose_device(device)[0]) if lpips or vgg else None
+    distance = _lpips(vgg, device) if lpips or vgg else None
 
     with session():
         found = discover(sources, stack)
@@ -139,6 +139,12 @@ def evaluate(
     if report:
         write_report(Path(report), evaluation, sections)
     return evaluation
+
+
+def _lpips(vgg: str | None, device_name: str | None) -> LPIPS:
+    device, _ = choose_device(device_name)
+    with using(device):
+        return LPIPS(vgg, device)
 
 
 class _KeptFailures(Failures):

@@ -20,6 +20,7 @@ from msan.metrics import (
     spectral_angles,
     ssim_map,
 )
+from msan.model import using
 from msan.raster import Box
 
 BLOCK_TILES = 4  # a side: so much of a result is held at once, which saves a network from repeating its halos
@@ -206,7 +207,8 @@ def _perceptual(
         valid = valid[shown].all(0)
         features.append(niqe_features((255 * luminance(ours)[0]).round(), valid))
         if lpips and valid.any():
-            distances.append(lpips(ours, theirs, valid))
+            with using(lpips.device):
+                distances.append(lpips(ours, theirs, valid))
             weights.append(int(valid.sum()))
     return niqe(torch.cat(features)), fmean(distances, weights) if distances else None
 

@@ -12,7 +12,7 @@ import torch
 from msan.calibration import BandCalibration, TileCalibration, as_tensors
 from msan.errors import MsanError
 from msan.inference.tile import Margins, bicubic_tile, enlarge_tile, tile_halo
-from msan.model import Model
+from msan.model import Model, using
 from msan.raster import Box, Pixels
 
 MIN_SPLIT = 32  # input pixels a side
@@ -45,7 +45,8 @@ class Enlarger:
 
     @cached_property
     def _calibration(self) -> TileCalibration:
-        return TileCalibration.of([self.bands], self.network_scale, self.model.device)
+        with using(self.model.device):
+            return TileCalibration.of([self.bands], self.network_scale, self.model.device)
 
     def __call__(self, pixels: Pixels, src_window: Box, dst_window: Box) -> Enlarged:
         """`pixels` cover `src_window`, which holds `dst_window` and its halo. That one counts enlarged pixels."""
@@ -76,9 +77,11 @@ class Enlarger:
         if self.is_baseline:
             return [bicubic_tile(values, valid, self._calibration, self.factor, margins)[0, self.outputs].numpy()]
         try:
-            estimate = enlarge_tile(
-                self.model, values, valid, self._calibration, self.factor, margins, self.outputs, self.with_uncertainty
-            )
+            model, calibration = self.model, self._calibration
+            with using(model.device):
+                estimate = enlarge_tile(
+                    model, values, valid, calibration, self.factor, margins, self.outputs, self.with_uncertainty
+                )
             return [planes[0].numpy() for planes in estimate if planes is not None]
         except torch.OutOfMemoryError:
             if max(core.shape) <= MIN_SPLIT:

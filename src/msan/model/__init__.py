@@ -2,7 +2,7 @@
 
 from msan.model.card import BANDS, Card, Look
 from msan.model.consistent import Consistent
-from msan.model.device import Precision, choose_device
+from msan.model.device import Precision, choose_device, using
 from msan.model.file import GUIDED, build, bundled_estimator, is_model_file, load_model, ready_model, save_model
 from msan.model.generator import SIZES
 from msan.model.groups import BandGroup, band_groups
@@ -29,4 +29,5 @@ __all__ = [
     "load_model",
     "ready_model",
     "save_model",
+    "using",
 ]

@@ -15,7 +15,7 @@ from msan.calibration import Calibrator
 from msan.errors import MsanError
 from msan.files import StrPath, identities, refuse_to_replace
 from msan.fingerprint import VERSION
-from msan.model import BANDS, GUIDED, Card, Model, Precision, build, choose_device, load_model
+from msan.model import BANDS, GUIDED, Card, Model, Precision, build, load_model
 from msan.options import Bands, Blur, Bounds, Guide, Negatives, Nodata, Overrides, Reading, Role
 from msan.progress import OnProgress, silent
 from msan.raster import Scene, Sources, discover, open_scenes, session
@@ -27,7 +27,7 @@ from msan.training.imagery import Imagery
 from msan.training.loop import Loop
 from msan.training.losses import FOR_GUIDED
 from msan.training.patches import draw_chunks
-from msan.training.process_group import process_group
+from msan.training.process_group import process_group, training_device
 from msan.training.recipe import Budget, Recipe, load_recipe
 from msan.training.run_folder import bands_of_unfinished, folder_of, open_run_folder
 from msan.training.setup import Setup, needed_vgg, reference_imagery
@@ -132,7 +132,7 @@ def train(
     start = None if from_scratch else _start(plan, model, size)
     plan = _feasible(plan.changed({"size": start.card.size}) if start else plan, references, seed)
     budget = _budget(plan, minutes, steps)
-    where, dtype = choose_device(device, precision)
+    where, dtype = training_device(device, precision)
     calibrator = Calibrator(overrides, estimate=plan.sensors == "calibrated")
     settings = plan.model_dump(mode="json", by_alias=True)
     provenance = {"recipe": recipe, "settings": settings, "seed": seed, "start": start.identity if start else None}
@@ -155,20 +155,17 @@ def train(
             network.centre_on(_some_images(cells, seed))
         network.placed(processes.device, dtype)
 
-        try:
-            with (
-                open_run_folder(path, identity, network.bands, overwrite)
-                if processes.is_leader
-                else nullcontext() as folder
-            ):
-                state = processes.broadcast(folder.state if folder else State(""))
-                Loop(network, setup, budget, state, folder, started - state.seconds, progress).run()
-                outcome = {"steps": state.step, "processes": processes.size, "gain_db": round(state.kept_gain, 3)}
-                network.card = network.card.model_copy(update={"provenance": network.card.provenance | outcome})
-                if folder:
-                    folder.finish(network)
-        except torch.OutOfMemoryError as error:
-            raise MsanError("The GPU ran out of memory. In --config, set save_memory or lower batch.") from error
+        with (
+            open_run_folder(path, identity, network.bands, overwrite)
+            if processes.is_leader
+            else nullcontext() as folder
+        ):
+            state = processes.broadcast(folder.state if folder else State(""))
+            Loop(network, setup, budget, state, folder, started - state.seconds, progress).run()
+            outcome = {"steps": state.step, "processes": processes.size, "gain_db": round(state.kept_gain, 3)}
+            network.card = network.card.model_copy(update={"provenance": network.card.provenance | outcome})
+            if folder:
+                folder.finish(network)
     if not state.step:
         log.warning("The time was up before the first step. Give more --minutes.")
     return Trained(path, folder_of(path), state.step, state.first_gain, state.kept_gain)
