@@ -1,6 +1,7 @@
 """Arrays give what files give."""
 
 import json
+import pickle
 from pathlib import Path
 
 import dask
@@ -213,3 +214,14 @@ def test_only_the_sample_of_a_lazy_array_is_read_at_once():
 def test_an_array_that_cannot_be_understood_is_refused(array, options, cause):
     with pytest.raises(msan.MsanError, match=cause):
         msan.upscale(array, **options)
+
+
+def test_chunks_share_one_copy_of_the_model(monkeypatch):
+    lazy = msan.upscale(da.from_array(imagery(128, 128, 1)), scale=2, tile=32)
+    sent = [len(pickle.dumps(task)) for task in dict(lazy.dask).values()]
+    assert lazy.npartitions == 4 and sum(size > 100_000 for size in sent) == 1
+
+    placed, copies = msan.Model.placed, []
+    monkeypatch.setattr(msan.Model, "placed", lambda model, *place: copies.append(model) or placed(model, *place))
+    lazy.compute(num_workers=2)
+    assert len(copies) == 1

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import dask.array as da
 import numpy as np
@@ -18,6 +19,7 @@ from helpers import PLACE, files, imagery, interrupt_at, read, refusal, run, ups
 from rasterio.control import GroundControlPoint
 
 import msan
+from msan.inference.worker import worker_rank
 from msan.metrics.vgg import VGG16
 from msan.training.checkpoint import State
 
@@ -148,6 +150,16 @@ def test_a_mosaic_on_a_cluster_gives_the_local_result(client):
         msan.upscale("tiles", folder, mosaic=True, scale=2, precision="float32", scheduler=scheduler)
     for name in files("here"):
         assert_same(f"there/{name}", f"here/{name}")
+
+
+def test_the_workers_of_a_machine_get_different_cards(client):
+    def rank_beside_two_cards():
+        with mock.patch("torch.cuda.device_count", return_value=2):
+            return worker_rank()
+
+    ranks = [client.submit(rank_beside_two_cards, workers=worker, pure=False) for worker in client.nthreads()]
+    assert sorted(client.gather(ranks)) == [0, 1]
+    assert rank_beside_two_cards() is None
 
 
 def test_a_scheduler_that_is_not_there_gets_one_message(monkeypatch):

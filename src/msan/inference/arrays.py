@@ -69,6 +69,8 @@ class Arrays:
         return result, reader.bands
 
     def _lazily(self, array: Array, reader: ArrayReader, plan: Plan) -> Array:
+        from dask import delayed
+        from dask.array import map_blocks
         from dask.array.overlap import ensure_minimum_chunksize, overlap
 
         # A tile to a chunk, since results are up to 16 times larger.
@@ -81,7 +83,10 @@ class Arrays:
         block = _Block(replace(plan, scene=_scene(empty, guide)), empty, guide, chunks)
         guides = [self.guide.blocks(chunks[2:], plan.halo)] if self.guide else []
         fine = (*chunks[:2], *(tuple(length * plan.scale for length in axis) for axis in chunks[2:]))
-        return padded.map_blocks(block, *guides, chunks=fine, meta=padded._meta, name=f"msan-{uuid4().hex}")
+        name = f"msan-{uuid4().hex}"
+        # As a task of its own, the model reaches each worker once, and not with every chunk.
+        shared = delayed(block, name=f"plan-{name}", traverse=False)
+        return map_blocks(_enlarge_chunk, padded, shared, *guides, chunks=fine, meta=padded._meta, name=name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +98,7 @@ class _Block:
     guide: ArrayGuide | None
     chunks: tuple[tuple[int, ...], ...]
 
-    def __call__(self, values: np.ndarray, *guides: np.ndarray, block_id: Any = None) -> np.ndarray:
+    def __call__(self, values: np.ndarray, *guides: np.ndarray, block_id: Any) -> np.ndarray:
         places = list(zip(self.chunks[2:], block_id[2:], strict=True))
         box = Box(*(sum(lengths[: n + end]) for end in (0, 1) for lengths, n in places))
         reader = self.reader.holding(values[0], box.grown(self.plan.halo) & self.reader.extent)
@@ -101,6 +106,10 @@ class _Block:
         guide = self.guide and self.guide.holding(guides[0][0], self.guide.window(box.grown(self.plan.halo)))
         list(_fill(result[0], self.plan.placed(), _scene(reader, guide), box, in_threads=False))
         return result
+
+
+def _enlarge_chunk(values: np.ndarray, block: _Block, *guides: np.ndarray, block_id: Any = None) -> np.ndarray:
+    return block(values, *guides, block_id=block_id)
 
 
 def _scene(reader: ArrayReader, guide: ArrayGuide | None) -> Scene:

@@ -1,16 +1,22 @@
 """How every scene of a call is enlarged: the model, the scale and the tile."""
 
-from dataclasses import dataclass, replace
+import copy
+import threading
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 from msan.calibration import Calibrator
 from msan.errors import MsanError
 from msan.files import StrPath
 from msan.fingerprint import VERSION, digest
-from msan.model import GUIDED, Look, Model, Precision, load_model, ready_model
+from msan.inference.worker import worker_rank
+from msan.model import GUIDED, Look, Model, Precision, choose_device, load_model, ready_model
 from msan.options import Overrides
 
 MIN_TILE, MAX_TILE = 8, 4096
+
+_placing = threading.Lock()
 
 
 def chosen_model(model: StrPath | Model | None, look: Look | None, device: str | None, precision: Precision) -> Model:
@@ -68,12 +74,26 @@ class Settings:
 
     def model_for(self, factor: int) -> Model:
         """The bundled model stands in for one that cannot enlarge by just this factor."""
-        return self.model if any(factor % scale == 0 for scale in self.model.card.scales) else _beside(self.model, None)
+        return self.model if any(factor % scale == 0 for scale in self.model.card.scales) else self._bundled_model
+
+    @cached_property
+    def _bundled_model(self) -> Model:
+        return _beside(self.model, None)
 
     def placed(self) -> "Settings":
-        """With a copy of the models on their device on this machine."""
-        guided = self.own_guided_model and ready_model(self.own_guided_model, None, self.device, self.precision)
-        return replace(self, model=ready_model(self.model, None, self.device, self.precision), own_guided_model=guided)
+        """With the models on their device on this machine. All the chunks of an array share that one copy."""
+        with _placing:
+            return self._placed
+
+    @cached_property
+    def _placed(self) -> "Settings":
+        place = choose_device(self.device, self.precision, worker_rank())
+        guided = self.own_guided_model and copy.deepcopy(self.own_guided_model).placed(*place)
+        return replace(self, model=copy.deepcopy(self.model).placed(*place), own_guided_model=guided)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What is cached may lie on a GPU, so it stays in this process."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
     def signature(self) -> str:
