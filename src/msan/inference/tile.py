@@ -6,7 +6,6 @@ on the values of a tensor.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,26 +15,7 @@ from msan.model import Estimate, Model
 from msan.model.networks import ALL_BANDS
 from msan.sensor import bicubic, limits
 from msan.sensor.filters import BICUBIC_RADIUS, FILL_RADIUS, by_rows, dilate, spread
-
-
-class Margins(NamedTuple):
-    """How many input pixels on each side of a tile are only its halo."""
-
-    top: int = 0
-    left: int = 0
-    bottom: int = 0
-    right: int = 0
-
-    def at_most(self, width: int) -> "Margins":
-        return Margins(*(min(margin, width) for margin in self))
-
-    def trim(self, image: Tensor, width: int = 0, scale: int = 1) -> Tensor:
-        """Leave at most `width` of these margins on an image that is `scale` times finer than the input."""
-        top, left, bottom, right = (max(0, margin - width) * scale for margin in self)
-        return image[..., top : -bottom or None, left : -right or None]
-
-
-NO_MARGINS = Margins()
+from msan.sensor.margins import NO_MARGINS, Margins
 
 
 def enlarge_tile(
@@ -54,26 +34,30 @@ def enlarge_tile(
     of the margins that it was the last to need, and the result has none. Without `valid` there are no gaps.
     """
     scale = calibration.sensor.scale
-    network_halo, bicubic_halo = _network_halo(model, with_uncertainty), _bicubic_halo(scale, factor)
-    halo = network_halo + bicubic_halo
+    bicubic_halo = _bicubic_halo(scale, factor)
+    kept = bicubic_halo + with_uncertainty  # which reads the result's slope
+    halo = _network_halo(model) + kept
+    if valid is None:  # with no gaps to fill
+        values, margins = margins.trim(values, limits.SPIKE_RADIUS + halo), margins.at_most(limits.SPIKE_RADIUS + halo)
 
     image, spikes = calmed(values, valid, calibration)
     strength = _strength(image, valid, calibration)
     coarse, strength = (_to_device(margins.trim(planes, halo), model.device) for planes in (image, strength))
+    sensor, contrast, dropped = calibration.sensor, calibration.contrast, margins.at_most(halo).beyond(kept)
     if calibration.is_bicubic and not with_uncertainty:
-        estimate = Estimate(bicubic(coarse[:, outputs], scale))
+        estimate = Estimate(dropped.bicubic(coarse[:, outputs], scale))
     else:
-        estimate = model(coarse, calibration.sensor, calibration.contrast, with_uncertainty, strength, outputs)
+        estimate = model(coarse, sensor, contrast, with_uncertainty, strength, outputs, dropped)
 
     def on_output_grid(planes: Tensor) -> Tensor:
-        planes = _to_cpu(margins.at_most(halo).trim(planes, bicubic_halo, scale))
+        planes = _to_cpu(margins.at_most(kept).trim(planes, bicubic_halo, scale))
         if factor == scale:
             return planes
         return margins.at_most(bicubic_halo).trim(bicubic(planes, factor // scale), 0, factor)
 
     low, span = _levels(calibration, values, outputs)
-    fine = torch.addcmul(low, on_output_grid(estimate.fine), span)
-    lower, upper = (margins.trim(x) for x in bounds_of(values, valid, image, spikes, calibration, outputs))
+    fine = on_output_grid(estimate.fine).to(values.dtype).mul_(span).add_(low)
+    lower, upper = map(margins.trim, bounds_of(values, valid, image, spikes, calibration, outputs))
     fine = by_rows(fine, factor).clamp_(spread(lower, factor), spread(upper, factor)).flatten(2, 3)
     return Estimate(fine, None if estimate.error is None else (on_output_grid(estimate.error).abs() * span).float())
 
@@ -90,17 +74,17 @@ def bicubic_tile(
 ) -> Tensor:
     """What results are compared with."""
     low, span = _levels(calibration, values, ALL_BANDS)
-    image = margins.trim(normalise(values, valid, calibration.low, calibration.span), BICUBIC_RADIUS)
-    return torch.addcmul(low, margins.at_most(BICUBIC_RADIUS).trim(bicubic(image, factor), 0, factor), span)
+    image = normalise(values, valid, calibration.low, calibration.span)
+    return torch.addcmul(low, margins.bicubic(image, factor), span)
 
 
 def tile_halo(model: Model, scale: int, factor: int, with_uncertainty: bool = False) -> int:
     """The margin with which a tile's result is that of the whole raster, when the network enlarges by `scale`."""
-    return FILL_RADIUS + limits.SPIKE_RADIUS + _network_halo(model, with_uncertainty) + _bicubic_halo(scale, factor)
+    return FILL_RADIUS + limits.SPIKE_RADIUS + _network_halo(model) + with_uncertainty + _bicubic_halo(scale, factor)
 
 
-def _network_halo(model: Model, with_uncertainty: bool) -> int:
-    return max(model.halo, limits.SIGNIFICANCE_RADIUS + BICUBIC_RADIUS) + with_uncertainty  # which reads the slope
+def _network_halo(model: Model) -> int:
+    return max(model.halo, limits.SIGNIFICANCE_RADIUS + BICUBIC_RADIUS)
 
 
 def _bicubic_halo(scale: int, factor: int) -> int:

@@ -7,13 +7,17 @@ from msan.model.card import Card
 from msan.model.generator import Generator
 from msan.model.networks import ALL_BANDS, Estimate, Model, blended
 from msan.model.uncertainty import UncertaintyHead
-from msan.sensor import Sensor, bicubic
+from msan.sensor import Sensor
 from msan.sensor.filters import BICUBIC_RADIUS, dilate, high_pass
+from msan.sensor.margins import NO_MARGINS, Margins
 from msan.sensor.operator import CONSISTENCY_RADIUS, EQUALISER_RADIUS
 
 # The generator sees no band's detail as more than this many times the weakest band's, both counted in contrasts.
 # So a fire or a stand-in value in one band cannot swamp the others.
 MAX_IMBALANCE = 3
+
+INPUT_HALO = EQUALISER_RADIUS + 2  # what the generator's inputs take
+DETAIL_HALO = BICUBIC_RADIUS + CONSISTENCY_RADIUS + BICUBIC_RADIUS  # and what the consistency step takes of its detail
 
 
 class Consistent(Model):
@@ -34,8 +38,7 @@ class Consistent(Model):
         self.uncertainty = UncertaintyHead(width, bands, card.scales)
         for parameter in (*last.parameters(), *self.generator.tails.parameters()):
             nn.init.zeros_(parameter)
-        before, after = EQUALISER_RADIUS + 2, BICUBIC_RADIUS + CONSISTENCY_RADIUS + BICUBIC_RADIUS
-        self.halo = before + self.generator.halo + after
+        self.halo = INPUT_HALO + self.generator.halo + DETAIL_HALO
 
     def forward(
         self,
@@ -45,6 +48,7 @@ class Consistent(Model):
         with_error: bool = False,
         strength: Tensor | None = None,
         outputs: slice = ALL_BANDS,
+        margins: Margins = NO_MARGINS,
     ) -> Estimate:
         unit, scale = contrast[..., None, None], sensor.scale
         equalised = sensor.equalise(coarse)
@@ -56,15 +60,21 @@ class Consistent(Model):
         inputs = torch.cat([*(2 * differences.clamp(-ceiling, ceiling)), 4 * noise], 1)
 
         early, late = self._gains(sensor, coarse.shape[:2])
+        generator_halo, tail_halo = self.generator.halo + DETAIL_HALO, 1 + DETAIL_HALO
+        inputs = margins.trim(inputs, generator_halo).contiguous(memory_format=torch.channels_last)
         with self._autocast():
-            first = self.generator.head(inputs.contiguous(memory_format=torch.channels_last))
-            features = self.generator.features(first.mul_(early)).mul_(late)
+            features = self.generator.features(self.generator.head(inputs).mul_(early))
+            features = margins.at_most(generator_halo).trim(features, tail_halo) * late
             detail = self.generator.image(features, scale, outputs)
 
-        unit = unit[:, outputs]
-        base = sensor.of_bands(outputs).consistent_base(detail, equalised[:, outputs] / unit) * unit
-        fine = blended(coarse, bicubic(base, scale).addcmul_(detail, unit), strength, outputs, scale)
-        return Estimate(fine, self.uncertainty(features, fine, noise, unit, scale, outputs) if with_error else None)
+        unit, rest = unit[:, outputs], margins.at_most(tail_halo)
+        target = margins.trim(equalised[:, outputs], tail_halo) / unit
+        base = sensor.of_bands(outputs).consistent_base(detail, target) * unit
+        fine = rest.bicubic(base, scale).addcmul_(rest.trim(detail, 0, scale), unit)
+        fine = blended(coarse, fine, strength, outputs, scale, margins)
+        if not with_error:
+            return Estimate(fine)
+        return Estimate(fine, self.uncertainty(rest.trim(features), fine, margins.trim(noise), unit, scale, outputs))
 
     def _gains(self, sensor: Sensor, shape: torch.Size) -> tuple[Tensor, ...]:
         """For the first features and for the last: how the generator adapts to the sensor and the scale."""

@@ -12,9 +12,10 @@ from torch import Tensor, nn
 
 from msan.model.card import Card
 from msan.model.generator import Generator
-from msan.sensor import Sensor, bicubic
+from msan.sensor import Sensor
 from msan.sensor.filters import by_rows, spread
 from msan.sensor.injection import Injections, Projection
+from msan.sensor.margins import NO_MARGINS, Margins
 
 IDENTITY_DIGITS = 16
 ALL_BANDS = slice(None)
@@ -48,8 +49,9 @@ class Model(nn.Module):
         with_error: bool = False,
         strength: Tensor | None = None,
         outputs: slice = ALL_BANDS,
+        margins: Margins = NO_MARGINS,
     ) -> Estimate:
-        """The `outputs` among the bands. They run from bicubic where `strength`, shaped like `coarse`, is 0."""
+        """The `outputs`, less the margins. They are bicubic where `strength`, shaped like `coarse`, is 0."""
         raise NotImplementedError
 
     def guided(self, injections: Injections, projection: Projection, with_error: bool = False) -> Estimate:
@@ -75,12 +77,14 @@ class Model(nn.Module):
         return torch.autocast(self.device.type, self.precision, enabled=self.precision != torch.float32)
 
 
-def blended(coarse: Tensor, fine: Tensor, strength: Tensor | None, outputs: slice, scale: int) -> Tensor:
+def blended(
+    coarse: Tensor, fine: Tensor, strength: Tensor | None, outputs: slice, scale: int, margins: Margins
+) -> Tensor:
     """On the fine grid, since a model's base and detail cancel in part, and only their sum is its result."""
     if strength is None:
         return fine
-    plain = by_rows(bicubic(coarse[:, outputs], scale), scale)
-    return plain.lerp_(by_rows(fine, scale), spread(strength[:, outputs], scale)).flatten(2, 3)
+    plain = by_rows(margins.bicubic(coarse[:, outputs], scale), scale)
+    return plain.lerp_(by_rows(fine, scale), spread(margins.trim(strength[:, outputs]), scale)).flatten(2, 3)
 
 
 def digest(tensors: dict[str, Tensor]) -> str:

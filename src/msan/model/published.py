@@ -10,6 +10,7 @@ from msan.model.card import Card
 from msan.model.generator import Generator
 from msan.model.networks import ALL_BANDS, Estimate, Model, blended
 from msan.sensor import Sensor, bicubic
+from msan.sensor.margins import NO_MARGINS, Margins
 
 
 class Published(Model):
@@ -33,13 +34,15 @@ class Published(Model):
         with_error: bool = False,
         strength: Tensor | None = None,
         outputs: slice = ALL_BANDS,
+        margins: Margins = NO_MARGINS,
     ) -> Estimate:
         # The image itself passes through the head and the tail, so they stay in float32.
         first = self.generator.head((coarse - self.mean).contiguous(memory_format=torch.channels_last))
         with self._autocast():
             features = self.generator.features(first)
         fine = self.generator.image(features, sensor.scale, outputs) + self.mean[outputs]
-        return Estimate(blended(coarse, fine, strength, outputs, sensor.scale))
+        fine = margins.trim(fine, 0, sensor.scale)
+        return Estimate(blended(coarse, fine, strength, outputs, sensor.scale, margins))
 
     def centre_on(self, images: Iterable[Tensor]) -> None:
         self.mean[:, 0, 0] = torch.stack([image.mean((1, 2)) for image in images]).mean(0)
