@@ -6,18 +6,27 @@ Everything is kept in the work folder, so the same command goes on after an inte
 import argparse
 import random
 import tomllib
+from functools import cache
 from pathlib import Path
 
 import numpy as np
-import spandrel
-import torch
-from common import SCORE_HEADER, blurred, header, images_in, read, reduce_images, score_row, scores, stored
+from common import blurred, header, images_in, read, reduce_images, row, stored, write
+from methods import add_peer_option, peers_of
 from PIL import Image, ImageDraw
 
 import msan
+from msan.cli.memory import tune_allocator
 
+SCALE = 4
 STAGES = ("content", "perceptual", "adversarial")
 OTHER_GAUSSIANS = [(3, 0.8), (7, 1.6)]
+PICTURED = {
+    "Bicubic": "Bicubic",
+    "MSAN w/o PCC & PDC": "Stage 1: CC",
+    "MSAN w/o PDC": "Stage 2: PCC",
+    "MSAN": "Stage 3: PDC",
+    "Original": "Original",
+}
 
 
 def softened(image):
@@ -37,9 +46,11 @@ def arguments():
     parser.add_argument("--our-steps", type=int, help="for each of our recipes; by default as for the paper's three")
     parser.add_argument("--size", default="paper", help="of every generator")
     parser.add_argument("--config", type=Path, help="TOML to lay over the paper's recipe")
-    parser.add_argument("--perceptual", type=int, help="how many test images get LPIPS and NIQE; by default all")
+    parser.add_argument("--perceptual", type=int, help="how many of the scored images get LPIPS; by default all")
     parser.add_argument("--split", choices=["test", "validation"], default="test", help="the images to score")
-    parser.add_argument("--checkpoint", type=Path, action="append", default=[], help="another method, for spandrel")
+    parser.add_argument("--degradations", nargs="+", choices=DEGRADATIONS, default=list(DEGRADATIONS))
+    parser.add_argument("--skip", nargs="+", choices=["no_cc", "gaussians", "ours"], default=[], help="rows to omit")
+    add_peer_option(parser)
     parser.add_argument(
         "--results",
         type=Path,
@@ -76,13 +87,15 @@ def train_all(images, args):
 
     whole = published("msan", STAGES)
     first, second = (whole.with_name(f"{whole.name}.run") / f"{stage}.safetensors" for stage in STAGES[:2])
-    models = {"MSAN w/o PCC & PDC": first, "MSAN w/o PDC": second, "MSAN w/o CC": published("no_cc", STAGES[1:])}
+    models = {"MSAN w/o PCC & PDC": first, "MSAN w/o PDC": second}
+    if "no_cc" not in args.skip:
+        models["MSAN w/o CC"] = published("no_cc", STAGES[1:])
     models["MSAN"] = whole
     gaussians = {"5 x 5, sigma 1.2": second}
-    for size, sigma in OTHER_GAUSSIANS:
+    for size, sigma in () if "gaussians" in args.skip else OTHER_GAUSSIANS:
         changes = {"gaussian": {"size": size, "sigma": sigma}}
         gaussians[f"{size} x {size}, sigma {sigma}"] = published(f"gaussian{size}", STAGES[1:2], changes, model=first)
-    for recipe in ("faithful", "sharp"):
+    for recipe in () if "ours" in args.skip else ("faithful", "sharp"):
         steps = args.our_steps or 3 * args.steps
         models[f"`{recipe}`"] = trained(recipe, recipe=recipe, from_scratch=True, blur=0, steps=steps)
     return models, dict(sorted(gaussians.items()))
@@ -94,52 +107,76 @@ def results_of(model, folder):
     return results
 
 
-@torch.inference_mode()
-def results_of_checkpoint(path, folder):
-    model, results = spandrel.ModelLoader().load_from_file(path).eval(), folder / path.name
+def results_of_peer(name, method, folder):
+    results = folder / f"peer.{name}"
     results.mkdir(exist_ok=True)
     for source in images_in(folder / "reduced"):
-        image = torch.from_numpy(np.array(Image.open(source))).permute(2, 0, 1)[None] / 255
-        Image.fromarray(stored(255 * model(image)[0].permute(1, 2, 0).numpy(), np.uint8)).save(results / source.name)
+        write(results / f"{source.stem}.tif", method(read(source), SCALE))
     return results
 
 
-def picture(folders, names, path, side=128, zoom=2):
-    """A column for each method, a row for each image."""
-    sheet = Image.new("RGB", (len(folders) * side * zoom, len(names) * side * zoom))
+def grid(bands):
+    """The RMS of what repeats with each input pixel: the root of the power at the lattice's frequencies.
+
+    A Hann window keeps slopes of brightness from counting.
+    """
+    window = np.outer(*(np.hanning(side) for side in bands.shape[1:]))
+    cells = (bands * window).reshape(len(bands), -1, SCALE, bands.shape[2] // SCALE, SCALE)
+    phases = cells.sum((1, 3)) * SCALE**2 / window.sum()
+    return phases.var((1, 2)).mean() ** 0.5
+
+
+@cache
+def figures(results, originals, with_lpips):
+    """A table's cells for a folder of results. LPIPS is slow, so it covers only the images named."""
+    mean = msan.evaluate(results, reference=originals, nodata="none").mean["result"]
+    grids = np.mean([grid(read(path)) for path in images_in(results)])
+    if results == originals:
+        return None, None, None, mean.niqe, grids
+    ours, theirs = ([p for p in images_in(f) if p.stem in with_lpips] for f in (results, originals))
+    lpips = msan.evaluate(ours, reference=theirs, nodata="none", lpips=True).mean["result"].lpips if ours else None
+    return mean.psnr_y, f"{mean.ssim_y:.4f}", lpips and f"{lpips:.3f}", mean.niqe, grids
+
+
+def picture(folders, names, path, side=96, zoom=2):
+    """A column for each folder, and a row for the middle of each image."""
+    step = side * zoom
+    sheet = Image.new("RGB", (len(folders) * step, len(names) * step))
     for column, (label, folder) in enumerate(folders.items()):
         for line, name in enumerate(names):
-            crop = Image.fromarray(read(next(folder.glob(f"{name}.*")))[:, :side, :side].transpose(1, 2, 0))
-            sheet.paste(crop.resize((side * zoom,) * 2, Image.NEAREST), (column * side * zoom, line * side * zoom))
-        corner = (column * side * zoom + 6, 4)
-        ImageDraw.Draw(sheet).text(corner, label.strip("`"), font_size=18, stroke_width=2, stroke_fill="black")
-    sheet.save(path)
+            image = Image.fromarray(read(next(folder.glob(f"{name}.*"))).transpose(1, 2, 0))
+            left, top = (image.width - side) // 2, (image.height - side) // 2
+            crop = image.crop((left, top, left + side, top + side))
+            sheet.paste(crop.resize((step, step), Image.NEAREST), (column * step, line * step))
+        ImageDraw.Draw(sheet).text((column * step + 6, 4), label, font_size=16, stroke_width=2, stroke_fill="black")
+    sheet.save(path, quality=92, subsampling=0)
 
 
 def main():
     args = arguments()
+    tune_allocator()
     parts = split(images_in(args.folder))
     models, gaussians = train_all(parts["train"], args)
     names = [path.stem for path in parts[args.split]]
-    known = {}
 
     def table(title, folders, originals):
-        header(title, *SCORE_HEADER[1:])
+        header(title, "PSNR Y", "SSIM Y", "LPIPS", "NIQE", "Grid")
         for label, results in folders.items():
-            if results not in known:
-                known[results] = scores(results, originals, set(names[: args.perceptual]))
-            score_row(label, known[results])
+            row(label, *figures(results, originals, frozenset(names[: args.perceptual])))
 
-    for kind, degrade in DEGRADATIONS.items():
+    for kind in args.degradations:
         folder = args.work / args.split / kind
-        reduce_images(parts[args.split], folder, degrade)
-        folders = {"Bicubic": folder / "bicubic"} | {label: results_of(m, folder) for label, m in models.items()}
-        folders |= {path.stem: results_of_checkpoint(path, folder) for path in args.checkpoint}
+        reduce_images(parts[args.split], folder, DEGRADATIONS[kind])
+        originals = folder / "original"
+        folders = {"Original": originals, "Bicubic": folder / "bicubic"}
+        folders |= {label: results_of(model, folder) for label, model in models.items()}
+        folders |= {name: results_of_peer(name, method, folder) for name, method in peers_of(args).items()}
         folders |= {path.name: path / kind for path in args.results}
-        table(f"{kind.title()} degradation", folders, folder / "original")
-        if not degrade:
-            picture(folders | {"Original": folder / "original"}, names[:3], args.work / "stages.png")
-            table("Gaussian in PCC1", {k: results_of(m, folder) for k, m in gaussians.items()}, folder / "original")
+        table(f"{kind.title()} degradation", folders, originals)
+        if kind == "bicubic":
+            picture({PICTURED[k]: folders[k] for k in PICTURED}, names[:4], args.work / "stages.jpg")
+            if len(gaussians) > 1:
+                table("Gaussian in PCC1", {k: results_of(m, folder) for k, m in gaussians.items()}, originals)
 
 
 if __name__ == "__main__":
