@@ -1,5 +1,7 @@
 """Each loss against its equation, worked out with Pillow, SciPy and a plain VGG."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -10,7 +12,7 @@ from safetensors.torch import load_file
 from scipy.ndimage import gaussian_filter
 
 from msan.metrics.vgg import VGG16
-from msan.model import Estimate
+from msan.model import SIZES, Card, Estimate, build, load_model, save_model
 from msan.sensor import Sensor
 from msan.training.discriminators import RankDiscriminator, TextureDiscriminator, relativistic
 from msan.training.losses import LOSSES, Step
@@ -114,6 +116,35 @@ def test_pdc():
     assert loss("pdc", **extras) == generator_loss(9 * references, 9 * f(Y))
 
 
+@pytest.mark.parametrize(("scale", "phases"), [(2, 4), (3, 9), (4, 16)])
+def test_a_strided_discriminator_favours_no_phase_of_the_pixel_shuffle(scale, phases):
+    fine = torch.zeros(1, 3, 8 * scale, 8 * scale, requires_grad=True)
+    batch = Batch(torch.zeros(1, 3, 8, 8), torch.ones(1, 3, 8, 8, dtype=torch.bool), Sensor.uniform(scale), None)
+    extras = {"references": fine.detach(), "discriminators": {"pdc": lambda image: image[..., ::scale, ::scale]}}
+    recipe, rng = load_recipe("paper"), np.random.default_rng(0)
+    for _ in range(40 * phases):
+        LOSSES["pdc"](Step(lambda *_: Estimate(fine), recipe, batch, rng, **extras)).backward()
+    pushes = fine.grad[0, 0, 3 * scale : 4 * scale, 3 * scale : 4 * scale]
+    np.testing.assert_allclose(pushes / pushes.mean(), 1, atol=0.5)
+
+
+def saved_and_run(model):
+    save_model(model, Path("model"))
+    return load_model("model")(torch.tensor(Y)[None], Sensor.uniform(model.card.scales[0]), None).fine[0].detach()
+
+
+def test_the_published_network_starts_with_no_error_at_the_edges_to_mend():
+    model = build(Card(network="published", size=SIZES["tiny"], bands=3, scales=(4,)))
+    np.testing.assert_allclose(saved_and_run(model), up(Y), atol=1e-5)
+
+
+def test_a_published_model_from_release_0_1_still_has_zeros_beyond_the_edges():
+    model = load_model(Path(__file__).with_name("release_0_1") / "published.safetensors")
+    features = model.generator.features(model.generator.head(torch.tensor(Y)[None] - model.mean))
+    expected = F.pixel_shuffle(model.generator.tails["2"](features), 2)[0] + model.mean
+    torch.testing.assert_close(saved_and_run(model), expected)
+
+
 def test_exemplar_adversarial():
     discriminators = {"exemplar_adversarial": lambda image: 9 * image}
     assert loss("exemplar_adversarial", discriminators=discriminators) == generator_loss(9 * Y, 9 * f(down(Y)))
@@ -147,13 +178,21 @@ def test_uncertainty():
 
 
 def test_the_papers_discriminator_is_ranksrgans():
-    with torch.device("meta"):
-        network = RankDiscriminator(296)
-        assert network(torch.empty(2, 3, 296, 296)).shape == (2, 1)
+    network = RankDiscriminator(296)
+    assert network(torch.zeros(1, 3, 296, 296)).shape == (1, 1)
     widths = [layer.out_channels for layer in network if isinstance(layer, torch.nn.Conv2d)]
     assert widths == [64, 64, 128, 128, 256, 256, 512, 512, 512, 512]
     assert sum(isinstance(layer, torch.nn.BatchNorm2d) for layer in network) == 9
     assert network[-3].in_features == 512 * 9 * 9
+
+
+def test_the_papers_discriminator_judges_alike_in_bfloat16():
+    torch.manual_seed(0)
+    exact, halved = (RankDiscriminator(32, 16, precision) for precision in (torch.float32, torch.bfloat16))
+    halved.load_state_dict(exact.state_dict())
+    images = torch.rand(8, 3, 32, 32)
+    assert not halved(images).equal(exact(images))
+    torch.testing.assert_close(halved(images), exact(images), atol=0.03, rtol=0)
 
 
 def test_our_discriminator_takes_any_size_and_ignores_units():

@@ -1,6 +1,7 @@
 """The generator as the paper uses it."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -10,11 +11,16 @@ from msan.model.card import Card
 from msan.model.generator import Generator
 from msan.model.networks import ALL_BANDS, Estimate, Model, blended
 from msan.sensor import Sensor, bicubic
+from msan.sensor.filters import BICUBIC_RADIUS, mirror
 from msan.sensor.margins import NO_MARGINS, Margins
 
 
 class Published(Model):
-    """MSAN as published: the generator alone, on mean-subtracted input. It ignores the sensor."""
+    """MSAN as published: the generator alone, on mean-subtracted input. It ignores the sensor.
+
+    The input is mirrored beyond its edges. Zeros there would spoil each phase of the pixel shuffle differently, and
+    training would mend that by bending the phases apart everywhere, which shows as a grid.
+    """
 
     has_uncertainty = uses_sensor = False
     mean: Tensor
@@ -23,7 +29,9 @@ class Published(Model):
         super().__init__(card)
         self.generator = Generator(card.size, card.bands, card.bands, card.scales, bias=True)
         self.register_buffer("mean", torch.full((card.bands, 1, 1), 0.5))
+        self.margin = BICUBIC_RADIUS
         self.halo = self.generator.halo
+        self.register_load_state_dict_pre_hook(_without_margin_unless_stored)
         self._start_as_bicubic()
 
     def forward(
@@ -36,16 +44,25 @@ class Published(Model):
         outputs: slice = ALL_BANDS,
         margins: Margins = NO_MARGINS,
     ) -> Estimate:
+        padded = mirror(coarse - self.mean, self.margin)
         # The image itself passes through the head and the tail, so they stay in float32.
-        first = self.generator.head((coarse - self.mean).contiguous(memory_format=torch.channels_last))
+        first = self.generator.head(padded.contiguous(memory_format=torch.channels_last))
         with self._autocast():
             features = self.generator.features(first)
-        fine = self.generator.image(features, sensor.scale, outputs) + self.mean[outputs]
-        fine = margins.trim(fine, 0, sensor.scale)
+        fine = self.generator.image(features, sensor.scale, outputs)
+        with_mirror = Margins(*(margin + self.margin for margin in margins))
+        fine = with_mirror.trim(fine, 0, sensor.scale) + self.mean[outputs]
         return Estimate(blended(coarse, fine, strength, outputs, sensor.scale, margins))
 
     def centre_on(self, images: Iterable[Tensor]) -> None:
         self.mean[:, 0, 0] = torch.stack([image.mean((1, 2)) for image in images]).mean(0)
+
+    def get_extra_state(self) -> Tensor:
+        """The margin is stored with the weights, which suit only the edges they learnt on."""
+        return torch.tensor(self.margin)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.margin = BICUBIC_RADIUS if state else 0
 
     @torch.no_grad()
     def _start_as_bicubic(self) -> None:
@@ -67,3 +84,8 @@ class Published(Model):
                     generator.head.weight[n * self.bands + band, band, row, column] = 1
                     tail[band, :, n * self.bands + band] = taps[:, row : row + 3, column : column + 3]
                 taps[:, row : row + 3, column : column + 3] = 0
+
+
+def _without_margin_unless_stored(_: Model, weights: dict[str, Tensor], prefix: str, *__: Any) -> None:
+    """Models from release 0.1 learnt with zeros beyond the edges."""
+    weights.setdefault(f"{prefix}_extra_state", torch.tensor(0))

@@ -72,6 +72,14 @@ def bicubic_reduction(fine: Tensor, scale: int) -> Tensor:
     return reduce(fine, cubic_taps(scale).to(fine) / scale, scale)
 
 
+def mirror(image: Tensor, margin: int) -> Tensor:
+    """With `margin` more pixels a side, as these filters see them."""
+    for axis in (-2, -1):
+        length = image.shape[axis]
+        image = image.index_select(axis, _mirrored(torch.arange(-margin, length + margin, device=image.device), length))
+    return image
+
+
 def by_rows(fine: Tensor, scale: int) -> Tensor:
     """(image, band, coarse row, row within that, column): a view that broadcasts with `spread`."""
     return fine.unflatten(2, (-1, scale))

@@ -7,6 +7,7 @@ from torch.nn.utils.parametrizations import spectral_norm
 
 from msan.sensor import contrast_of, smooth
 from msan.training.exemplars import MIN_CONTRAST
+from msan.training.recipe import RANK_WIDTH
 
 RGB = 3  # bands that a discriminator or VGG sees
 
@@ -14,10 +15,10 @@ RGB = 3  # bands that a discriminator or VGG sees
 class RankDiscriminator(nn.Sequential):
     """RankSRGAN's, as the paper uses it: one logit for a patch of a fixed size."""
 
-    def __init__(self, side: int) -> None:
+    def __init__(self, side: int, first_width: int = RANK_WIDTH, precision: torch.dtype = torch.float32) -> None:
         layers: list[nn.Module] = []
         inputs = RGB
-        for width in (64, 128, 256, 512, 512):
+        for width in (first_width * times for times in (1, 2, 4, 8, 8)):
             first = inputs == RGB
             layers += [
                 nn.Conv2d(inputs, width, 3, 1, 1, bias=first),
@@ -26,8 +27,14 @@ class RankDiscriminator(nn.Sequential):
             layers += [nn.LeakyReLU(0.2, inplace=True), nn.Conv2d(width, width, 4, 2, 1, bias=False)]
             layers += [nn.BatchNorm2d(width), nn.LeakyReLU(0.2, inplace=True)]
             inputs = width
-        classifier = nn.Linear(512 * (side // 32) ** 2, 100), nn.LeakyReLU(0.2), nn.Linear(100, 1)
+        classifier = nn.Linear(inputs * (side // 32) ** 2, 100), nn.LeakyReLU(0.2), nn.Linear(100, 1)
         super().__init__(*layers, nn.Flatten(), *classifier)
+        self.precision = precision
+        self.to(memory_format=torch.channels_last)
+
+    def forward(self, image: Tensor) -> Tensor:
+        with torch.autocast(image.device.type, self.precision, enabled=self.precision != torch.float32):
+            return super().forward(image.contiguous(memory_format=torch.channels_last)).float()
 
 
 class TextureDiscriminator(nn.Module):

@@ -42,8 +42,9 @@ class Learner:
             self.optimisers["muon"] = Muon(list(matrices), learning_rate)
         if names:
             parameters = self.discriminators.parameters()
+            is_large = any(isinstance(each, RankDiscriminator) for each in self.discriminators.values())
             self.optimisers["discriminators"] = torch.optim.Adam(
-                parameters, stage.discriminator_learning_rate, recipe.betas
+                parameters, stage.discriminator_learning_rate, recipe.betas, fused=is_large or None
             )
 
     def learn(self, number: int, learning_rate_factor: float) -> dict[str, float]:
@@ -80,7 +81,8 @@ class Learner:
     def _discriminator(self, loss: str) -> nn.Module:
         recipe = self.setup.recipe
         if recipe.network == "published" and loss == "pdc":
-            return RankDiscriminator(self.setup.patch(self.stage) * recipe.scales[0])
+            side = self.setup.patch(self.stage) * recipe.scales[0]
+            return RankDiscriminator(side, recipe.discriminator_width, self.model.precision)
         return TextureDiscriminator()
 
     def _step(self, number: int) -> Step:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from msan.metrics.vgg import VGG, directions
 from msan.model import Estimate, Model
 from msan.sensor import bicubic, bicubic_reduction, smooth
+from msan.sensor.filters import mirror
 from msan.sensor.injection import Injections, Projection
 from msan.training import exemplars
 from msan.training.discriminators import RGB, relativistic
@@ -103,20 +104,23 @@ def pcc1(step: Step) -> Tensor:
     gaussian = step.recipe.gaussian
     images = step.enlarged, bicubic(step.batch.pixels, step.batch.sensor.scale)
     ours, target = (step.features(smooth(x, gaussian.size, gaussian.sigma), step.recipe.vgg.deep)[0] for x in images)
-    return F.l1_loss(ours, target)
+    return F.l1_loss(ours.float(), target.float())
 
 
 def pcc2(step: Step) -> Tensor:
     """Eq. 13: `|shallow(D(f(y))) - shallow(y)|`"""
     ours, target = (step.features(x, step.recipe.vgg.shallow)[0] for x in (step.reduced_again, step.batch.pixels))
-    return F.l1_loss(ours, target)
+    return F.l1_loss(ours.float(), target.float())
 
 
 def pdc(step: Step) -> Tensor:
     """Eq. 15: the relativistic loss of `f(y)` against unpaired references."""
     assert step.references is not None
     valid = F.interpolate(step.batch.valid.float(), step.enlarged.shape[2:]) > 0
-    return step.adversarial("pdc", step.references, step.enlarged.where(valid, step.enlarged.detach()))
+    images = [step.references, step.enlarged.where(valid, step.enlarged.detach())]
+    if step.recipe.network == "published":
+        images = _shifted(images, step.batch.sensor.scale, step.rng)
+    return step.adversarial("pdc", *images)
 
 
 def total_variation(step: Step) -> Tensor:
@@ -177,6 +181,12 @@ LOSSES: dict[str, Callable[[Step], Tensor]] = {
         *(exemplar, exemplar_decibels, equivariance, exemplar_features, exemplar_adversarial, uncertainty),
     )
 }
+
+
+def _shifted(images: list[Tensor], scale: int, rng: np.random.Generator) -> list[Tensor]:
+    """All by one random phase. Strides aligned with the pixel shuffle would push its phases apart, into a grid."""
+    top, left = rng.integers(scale, size=2)
+    return [mirror(x, scale // 2)[..., top : top + x.shape[2], left : left + x.shape[3]] for x in images]
 
 
 def _distance(result: Tensor, pair: Pair) -> Tensor:

@@ -25,6 +25,7 @@ from msan.model.generator import Size
 
 RECIPES = Path(__file__).with_name("recipes")
 
+RANK_WIDTH = 64  # of the first layer of the paper's discriminator
 MIN_PATCH = 16
 Patch = Annotated[int, Field(ge=MIN_PATCH, le=1024)]
 Batch = Annotated[int, Field(ge=1, le=1024)]
@@ -120,6 +121,7 @@ class Recipe(Settings):
     save_memory: bool = False
     vgg: VGGSettings = VGGSettings()
     gaussian: Gaussian = Gaussian()
+    discriminator_width: Annotated[int, Field(ge=8, le=256)] = RANK_WIDTH
     stages: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], Stage]
 
     @field_validator("size", mode="before")
@@ -128,6 +130,11 @@ class Recipe(Settings):
         if isinstance(size, str) and size not in SIZES:
             raise ValueError(f"choose among {', '.join(SIZES)}")
         return SIZES[size] if isinstance(size, str) else size
+
+    @model_serializer(mode="wrap")
+    def _as_in_release_0_1(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A checkpoint knows its run by the settings, so a newer one is named only where it is changed."""
+        return {key: value for key, value in dump(self).items() if (key, value) != ("discriminator_width", RANK_WIDTH)}
 
     @property
     def active(self) -> dict[str, Stage]:

@@ -43,9 +43,7 @@ def reference_imagery(recipe: Recipe, scenes: Sequence[Scene], imagery: Imagery)
 def needed_vgg(recipe: Recipe, device: torch.device, precision: torch.dtype) -> VGG | None:
     if not (losses := sorted(NEED_VGG & recipe.losses)):
         return None
-    # The paper's losses compare images so alike that rounding would drown them.
-    exact = recipe.losses & {"pcc1", "pcc2"}
-    vgg = VGG(recipe.vgg.weights).to(device, torch.float32 if exact else precision)
+    vgg = VGG(recipe.vgg.weights).to(device, precision)
     layers = {"pcc1": [recipe.vgg.deep], "pcc2": [recipe.vgg.shallow], "exemplar_features": recipe.vgg.layers}
     vgg.require([layer for loss in losses for layer in layers[loss]])
     return vgg
