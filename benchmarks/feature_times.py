@@ -1,16 +1,50 @@
 """Seconds for each feature through its own interface, start-up included, on a small and a large raster."""
 
+import json
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 from unittest.mock import patch
 
-from common import header, row
+import shapely
+from affine import Affine
+from common import header, read, resized, row, stored, write
+from rasterio.warp import transform_geom
 from timing import mirrored, msan, parser, timed
 
 ARRAY = "import sys, msan, rasterio; msan.upscale(rasterio.open(sys.argv[1]).read())"
 LAZY = "import sys, msan, rioxarray; msan.upscale(rioxarray.open_rasterio(sys.argv[1], chunks=1024)).compute()"
 JPEG_2000 = {"driver": "JP2OpenJPEG", "reversible": True, "quality": 100}
+
+PRODUCT = "LC08_L1TP_041027_20150604_20170226_01_T1"
+CRS, CORNER = "EPSG:32618", Affine.translation(400_000, 4_200_000)
+
+
+def landsat(scene, folder, side):
+    """Four bands of 30 m, and their mean at 15 m as the panchromatic band. It returns the last two paths."""
+    folder.mkdir()
+    fine = read(mirrored(scene, folder.with_suffix(".tif"), 2 * side, 4))
+    bands = {f"B{n}": (band, 30) for n, band in enumerate(resized(fine, 1 / 2), 2)} | {"B8": (fine.mean(0), 15)}
+    paths = [folder / f"{PRODUCT}_{name}.TIF" for name in bands]
+    for path, (band, metres) in zip(paths, bands.values(), strict=True):
+        write(path, stored(band[None], fine.dtype), crs=CRS, transform=CORNER @ Affine.scale(metres, -metres))
+    return paths[-2:]
+
+
+@cache
+def whole_tile(scene, folder):
+    """One band, stored as Sentinel-2's are."""
+    options = {"blockxsize": 1024, "blockysize": 1024, "crs": CRS, "transform": CORNER @ Affine.scale(10, -10)}
+    return mirrored(scene, folder / "tile.jp2", 10980, 1, **JPEG_2000, **options)
+
+
+def square(folder, side):
+    """A GeoJSON file for so many pixels a side, from the middle of that tile."""
+    corners = (CORNER @ (10 * pixel, -10 * pixel) for pixel in (5000, 5000 + side))
+    outline = transform_geom(CRS, "EPSG:4326", shapely.MultiPoint([*corners]).envelope)
+    (path := folder / "area.geojson").write_text(json.dumps(outline))
+    return path
 
 
 def features(scene, folder, side):
@@ -29,6 +63,10 @@ def features(scene, folder, side):
     for options in (["--scale", "2"], ["--cog"], ["--look", "sharp"], ["--precision", "float32"]):
         yield f"`{' '.join(options)}`", upscale(tiled, *options)
     yield "`--uncertainty`", upscale(tiled, "--uncertainty", folder / "error.tif")
+    coarse, fine = landsat(scene, folder / f"landsat{side}", side)
+    yield "A Landsat product, `--scale 2`", upscale(fine.parent, "--scale", "2")
+    yield "`--guide`, `--scale 2`", upscale(coarse, "--guide", fine, "--scale", "2")
+    yield "`--aoi` on 10,980 px of JPEG 2000", upscale(whole_tile(scene, folder), "--aoi", square(folder, side))
     yield "NumPy array", timed("-c", ARRAY, tiled)
     yield "Lazy xarray", timed("-c", LAZY, tiled)
     yield "`evaluate`", msan("evaluate", tiled)

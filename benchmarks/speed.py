@@ -9,15 +9,18 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 import rasterio
-from common import header, row
+from common import header, read, row
 from timing import mirrored, msan, parser, timed
+
+PEER_TILE = 512
 
 
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("--side", type=int, default=3072)
-    arguments.add_argument("--runs", type=int, default=1, help="to take the median of")
+    arguments.add_argument("--runs", type=int, default=3, help="to take the median of")
     arguments.add_argument(
         "--peers", nargs="*", default=["span:shipped", "span:tuned", "compact:shipped", "compact:tuned"]
     )
@@ -25,12 +28,15 @@ def main():
 
     with tempfile.TemporaryDirectory() as folder:
         small, large = (mirrored(args.scene, Path(folder, f"{side}.tif"), side) for side in (32, args.side))
+        result, stand_in = Path(folder, "out.tif"), Path(folder, "stand_in.npy")
+        msan("upscale", mirrored(args.scene, Path(folder, "tile.tif"), PEER_TILE), "-o", result)
+        np.save(stand_in, read(result))
         contestants = {"msan": lambda source, result: msan("upscale", source, "-o", result)}
         for peer in args.peers:
-            contestants[peer] = partial(timed, Path(__file__).with_name("tiled_peer.py"), *peer.split(":"))
+            contestants[peer] = partial(timed, Path(__file__).with_name("tiled_peer.py"), *peer.split(":"), stand_in)
 
         header("", "Seconds", "Of which start-up", "Peak GB", "Time over msan's", "The same without start-up")
-        result, times = Path(folder, "out.tif"), {}
+        times = {}
         for name, run in contestants.items():
             start, _ = run(small, result)
             seconds, memory = map(median, zip(*(run(large, result) for _ in range(args.runs)), strict=True))

@@ -1,4 +1,8 @@
-"""A peer's network in a plain tiled loop, for speed.py: tiled_peer.py span|compact shipped|tuned SRC DST"""
+"""A peer's network in a plain tiled loop, for speed.py: tiled_peer.py span|compact shipped|tuned STAND_IN SRC DST
+
+Random weights give noise, which is slow to compress. So each tile is converted as a real one would be, and then a
+real result's pixels, from the NumPy file STAND_IN, are written in its place.
+"""
 
 import sys
 import warnings
@@ -22,7 +26,8 @@ AS_MSAN_WRITES = {"tiled": True, "interleave": "band", "compress": "deflate", "z
 
 
 @torch.inference_mode()
-def main(name, form, source, result):
+def main(name, form, stand_in, source, result):
+    pixels = np.load(stand_in)
     dtype = choose_device("cpu")[1] if form == "tuned" else torch.float32
     layout = torch.channels_last if form == "tuned" else torch.contiguous_format
     network = NETWORKS[name]().eval().to(dtype, memory_format=layout)
@@ -33,12 +38,12 @@ def main(name, form, source, result):
             for top, left in np.ndindex(-(-height // TILE), -(-width // TILE)):
                 core = [(n * TILE, min(side, (n + 1) * TILE)) for n, side in ((top, height), (left, width))]
                 held = [(max(0, a - HALO), min(side, b + HALO)) for (a, b), side in zip(core, src.shape, strict=True)]
-                tile = src.read(window=tuple(held))
-                network((torch.from_numpy(tile)[None] / 65535).to(dtype, memory_format=layout)).float()
-                # Random weights give noise, which is slow to compress. Repeated pixels are quicker than real results.
-                rows, columns = (slice(a - h, b - h) for (a, b), (h, _) in zip(core, held, strict=True))
-                values = tile[:, rows, columns].repeat(4, 2).repeat(4, 1)
-                dst.write(values, window=tuple((4 * a, 4 * b) for a, b in core))
+                tile = torch.from_numpy(src.read(window=tuple(held)))[None] / 65535
+                fine = network(tile.to(dtype, memory_format=layout))[0]
+                rows, columns = (slice(4 * (a - h), 4 * (b - h)) for (a, b), (h, _) in zip(core, held, strict=True))
+                values = fine[:, rows, columns].float().mul_(65535).clamp_(0, 65535).round_().to(torch.uint16)
+                _, tile_height, tile_width = values.contiguous().shape
+                dst.write(pixels[:, :tile_height, :tile_width], window=tuple((4 * a, 4 * b) for a, b in core))
 
 
 if __name__ == "__main__":

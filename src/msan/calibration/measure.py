@@ -1,11 +1,14 @@
 """Measure each band of a layer on its fixed sample."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from msan import threads
 from msan.calibration.band import BandCalibration, Calibration
-from msan.calibration.blind import Known, read_sensor, with_estimates
+from msan.calibration.blind import Known, Reading, read_sensor, with_estimates
 from msan.raster import Layer, Pixels
 from msan.sensor import blockiness, contrast_of
 from msan.sensor.limits import without_spikes
@@ -27,17 +30,22 @@ def measure(layer: Layer, estimate: bool, known: Known | None = None, mosaic: Ca
         positions = layer.imagery[start : start + BANDS_AT_ONCE]
         sample = layer.sample(positions)
         distinct = min(1, layer.reader.grid.box.area / sample.valid[:, 0].size)  # windows overlap on a small raster
-        for plane, position in enumerate(positions):
-            band, windows, valid = _normalised(sample.cut((slice(None), plane)))
-            if estimate and band.strength:
-                band = _wary_of_storage(band, windows, valid)
-            if estimate and band.strength:
-                if reading := read_sensor(windows, valid, distinct):
-                    readings[position] = reading.leaning_to(mosaic[position]) if mosaic else reading
-                else:
-                    band = band.cautious(0, "it is too small or too broken up to measure")
+        tasks = [partial(_measured, sample.cut((slice(None), n)), estimate, distinct) for n in range(len(positions))]
+        for position, (band, reading) in zip(positions, threads.run(tasks, len(tasks)), strict=True):
             bands[position] = band
+            if reading:
+                readings[position] = reading.leaning_to(mosaic[position]) if mosaic else reading
     return bands | with_estimates(bands, readings, known)
+
+
+def _measured(sample: Pixels, estimate: bool, distinct: float) -> tuple[BandCalibration, Reading | None]:
+    band, windows, valid = _normalised(sample)
+    if estimate and band.strength:
+        band = _wary_of_storage(band, windows, valid)
+    if not (estimate and band.strength):
+        return band, None
+    reading = read_sensor(windows, valid, distinct)
+    return band if reading else band.cautious(0, "it is too small or too broken up to measure"), reading
 
 
 def _normalised(sample: Pixels) -> tuple[BandCalibration, Tensor, Tensor]:
@@ -50,9 +58,8 @@ def _normalised(sample: Pixels) -> tuple[BandCalibration, Tensor, Tensor]:
     if not (contrast := _contrast(windows, valid)):
         return band.cautious(0, "it is flat"), windows, valid
     # A hot pixel should no more change the calibration than the result.
-    calm = without_spikes(windows[:, None], torch.tensor(contrast), torch.from_numpy(sample.values == 0)[:, None])[0][
-        :, 0
-    ]
+    zeros = torch.from_numpy(sample.values == 0)
+    calm = without_spikes(windows[None], torch.tensor(contrast), zeros[None])[0][0]
     contrast = _contrast(calm, valid) or contrast
     floor = min(noise_floor(calm, valid) / contrast, MAX_NOISE_FLOOR)
     return band.model_copy(update={"contrast": contrast, "noise_floor": floor}), calm, valid

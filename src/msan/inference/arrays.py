@@ -9,9 +9,9 @@ from uuid import uuid4
 
 import numpy as np
 
+from msan import threads
 from msan.calibration import Calibrator
 from msan.errors import MsanError
-from msan.inference import local
 from msan.inference.array_guide import ArrayGuide
 from msan.inference.plan import Plan, Task
 from msan.inference.settings import Settings
@@ -74,7 +74,7 @@ class Arrays:
         from dask.array.overlap import ensure_minimum_chunksize, overlap
 
         # A tile to a chunk, since results are up to 16 times larger.
-        side, halos = plan.tile_side // plan.scale, [min(plan.halo, length) for length in array.shape[2:]]
+        side, halos = plan.full_tile_side // plan.scale, [min(plan.halo, length) for length in array.shape[2:]]
         chunks = array.rechunk((1, -1, side, side)).chunks
         chunks = (*chunks[:2], *map(ensure_minimum_chunksize, halos, chunks[2:]))
         padded = overlap(array.rechunk(chunks), {2: halos[0], 3: halos[1]}, "none")
@@ -139,6 +139,6 @@ def _fill(result: np.ndarray, plan: Plan, scene: Scene, box: Box, in_threads: bo
         return pixels.values.size
 
     tasks = (partial(store, task) for task in plan.tasks(whole))
-    for size in local.run(tasks, plan.tile_count(whole) if in_threads else 1):
+    for size in threads.run(tasks, plan.tiles_at_once(whole) if in_threads else 1):
         done += size
         yield done / result.size

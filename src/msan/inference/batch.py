@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from msan import threads
 from msan.calibration import Calibrator
 from msan.errors import Failures, MsanError
 from msan.files import identities, refuse_to_replace
 from msan.fingerprint import Fingerprint
-from msan.inference import local
 from msan.inference.cluster import Cluster
 from msan.inference.destinations import Destinations
 from msan.inference.job import Advance, Job, Upscaled
@@ -61,7 +61,7 @@ class Batch:
     def run(self, progress: OnProgress) -> list[Upscaled]:
         scenes, results = list(self._to_do), []
         if len(scenes) > 1 and all(scene.grid.box.area <= SMALL for scene in scenes):
-            side_by_side = local.run((partial(self._run_on_thread, scene) for scene in scenes), len(scenes))
+            side_by_side = threads.run((partial(self._run_on_thread, scene) for scene in scenes), len(scenes))
             for number, result in enumerate(side_by_side):
                 results += result
                 progress(Progress("upscaling", (number + 1) / len(scenes), scenes[number].source.name.name))

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
+from msan import threads
 from msan.fingerprint import Fingerprint, digest
-from msan.inference import local
 from msan.inference.plan import Plan, Result, Task
 from msan.raster import Box, Output, Parts, with_tags
 
@@ -51,7 +51,7 @@ class Job:
             if position in guided:
                 applied["MSAN_GUIDED_BY"] = plan.settings.guided_model.identity
             bands[position] = replace(bands[position], tags=with_tags(bands[position].tags, applied))
-        part_side = plan.tile_side * plan.scale * (PART_TILES // plan.scale)
+        part_side = plan.full_tile_side * plan.scale * (PART_TILES // plan.scale)
         job = cls(plan, fingerprint, part_side, replace(output, bands=bands))
         if not uncertainty:
             return job
@@ -96,7 +96,7 @@ class Job:
         with ExitStack() as stack:
             writer = stack.enter_context(self.output.writing())
             uncertainty_writer = self.uncertainty and stack.enter_context(self.uncertainty.writing())
-            results = stack.enter_context(closing(local.run(tasks, self.plan.tile_count(whole))))
+            results = stack.enter_context(closing(threads.run(tasks, self.plan.tiles_at_once(whole))))
             for box, bands, pixels, uncertainty, mask in results:
                 if bands:
                     writer.write(box, bands, pixels.values)

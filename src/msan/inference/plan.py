@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from msan import threads
 from msan.calibration import Calibration, findings
-from msan.inference import local
 from msan.inference.enlarger import Enlarged, Enlarger, factor_for
 from msan.inference.guided_enlarger import GuidedEnlarger
 from msan.inference.settings import Settings
@@ -18,11 +18,14 @@ from msan.model import BandGroup, band_groups
 from msan.raster import Box, Layer, Pixels, Resampling, Scene, Storage
 from msan.raster.write import BLOCK
 
-# Output pixels a side, by scale: about 350 input pixels, and a whole number of the file's blocks.
-# Larger ones are a few percent quicker, but take two cores past 1.5 GB.
-TILES = {1: 768, 2: 768, 3: 1024, 4: 1280}
+# Output pixels a side, by scale: about 400 input pixels, and a whole number of the file's blocks.
+# Larger ones are no quicker, and take two cores past 1.5 GB.
+TILES = {1: 768, 2: 768, 3: 1280, 4: 1536}
 GUIDED_TILES = {2: 512, 3: 768, 4: 768, 6: 512}  # the guides' pixels a side, by ratio, for the same reason
 GPU_TILES = 3  # a GPU takes this many a side at once, which fills it as a batch would and wastes less on halos
+GPU_WORKERS = 3  # enough to keep it fed
+FULL_TILES = 2  # more workers than this share the memory of so many tiles,
+MIN_TILE = 256  # down to this many input pixels a side, under which the halo would take over
 TILE_BYTES = 2**26  # of input, so that hundreds of bands get smaller tiles
 
 
@@ -123,7 +126,7 @@ class Plan:
         dtype = np.result_type(Storage(self.scene.bands).dtype, np.float32)
         pixels = Pixels.blank(len(distinct), box, dtype)
         uncertainty = np.full(pixels.valid.shape, np.nan, np.float32) if self.settings.with_uncertainty else None
-        for result in local.run(self.tasks(box, distinct), self.tile_count(box)):
+        for result in threads.run(self.tasks(box, distinct), self.tiles_at_once(box)):
             for plane, band in enumerate(result.bands):
                 if band in distinct:
                     index = distinct.index(band), *result.box.within(box)
@@ -158,20 +161,34 @@ class Plan:
     @cached_property
     def tile_side(self) -> int:
         """In output pixels."""
+        if self.settings.tile or self._is_on_gpu:
+            return self.full_tile_side
+        shared = self.full_tile_side * math.sqrt(FULL_TILES / threads.available_workers())
+        return min(self.full_tile_side, _whole_blocks(max(shared, MIN_TILE * self.scale)))
+
+    @cached_property
+    def full_tile_side(self) -> int:
+        """The same, however many cores there are."""
         if self.settings.tile:
             return self.settings.tile * self.scale
         storage = Storage(self.scene.bands)
         side = math.isqrt(TILE_BYTES // (len(storage.bands) * storage.dtype.itemsize))
         guided = [
-            math.ceil(GUIDED_TILES[x.ratio] / x.ratio * self.scale * layer.placement.ratio / BLOCK) * BLOCK
+            _whole_blocks(GUIDED_TILES[x.ratio] / x.ratio * self.scale * layer.placement.ratio)
             for layer, _, x in self._passes
             if isinstance(x, GuidedEnlarger)
         ]
-        usual = min([TILES[self.scale], *guided]) * (1 if self.settings.model.device.type == "cpu" else GPU_TILES)
-        return min(usual, math.ceil(side * self.scale / BLOCK) * BLOCK)
+        usual = min([TILES[self.scale], *guided]) * (GPU_TILES if self._is_on_gpu else 1)
+        return min(usual, _whole_blocks(side * self.scale))
 
-    def tile_count(self, box: Box) -> int:
-        return box.relative_to(box).reduced(self.tile_side).area
+    def tiles_at_once(self, box: Box) -> int:
+        """The most that are worth a worker each."""
+        tiles = box.relative_to(box).reduced(self.tile_side).area
+        return min(tiles, GPU_WORKERS) if self._is_on_gpu else tiles
+
+    @property
+    def _is_on_gpu(self) -> bool:
+        return self.settings.model.device.type != "cpu"
 
     @property
     def undone_blurs(self) -> dict[int, float]:
@@ -202,3 +219,7 @@ class Plan:
 
     def bicubic(self) -> "Plan":
         return replace(self, is_baseline=True)
+
+
+def _whole_blocks(side: float) -> int:
+    return math.ceil(side / BLOCK) * BLOCK

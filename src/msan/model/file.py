@@ -2,6 +2,7 @@
 
 import copy
 import json
+import threading
 from functools import cache
 from pathlib import Path
 
@@ -24,6 +25,9 @@ WEIGHTS = Path(__file__).with_name("weights")
 ESTIMATOR = WEIGHTS / "estimator.safetensors"
 GUIDED = WEIGHTS / "guided.safetensors"
 NETWORKS: dict[Network, type[Model]] = {"consistent": Consistent, "published": Published, "guided": Guided}
+
+# A new network draws its first weights from the caller's random state. Threads that overlapped would not restore it.
+_random_state = threading.Lock()
 
 
 def build(card: Card) -> Model:
@@ -77,7 +81,7 @@ def is_model_file(path: str) -> bool:
 
 @cache
 def bundled_estimator() -> Estimator:
-    with torch.random.fork_rng(devices=[]):
+    with _random_state, torch.random.fork_rng(devices=[]):
         estimator = Estimator()
     estimator.load_state_dict(load_file(ESTIMATOR))
     return estimator.eval()
@@ -105,7 +109,7 @@ def _read(path: Path) -> Model:
         modules, blocks, width = card.size
         if modules * blocks * width**2 > sum(tensor.numel() for tensor in tensors.values()):
             raise ValueError("the card asks for more memory than its weights could fill")
-        with torch.random.fork_rng(devices=[]):
+        with _random_state, torch.random.fork_rng(devices=[]):
             model = build(card)
         model.load_state_dict(tensors)
     except (SafetensorError, OSError, KeyError, TypeError, ValueError, RuntimeError) as error:

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from msan.sensor.filters import erode, high_pass, smooth
@@ -11,6 +10,7 @@ from msan.sensor.statistics import contrast_of
 
 MIN_WINDOW = 18  # pixels a side behind each feature
 MIN_VALID = 0.8  # of those
+STRIDE = 4  # from one feature to the next
 MARGIN = 2  # of a window, which its smoothing spoils
 WIDTH, HEADS = 64, 4
 BINS = 8  # of a spectrum, along each axis
@@ -77,7 +77,8 @@ class Estimator(nn.Module):
     @staticmethod
     def readable(valid: Tensor) -> Tensor:
         """Which features have few gaps behind them."""
-        return F.avg_pool2d(valid.float(), MIN_WINDOW, stride=4) > MIN_VALID
+        across = valid.float().unfold(-1, MIN_WINDOW, STRIDE).mean(-1)
+        return across.unfold(-2, MIN_WINDOW, STRIDE).mean(-1) > MIN_VALID
 
 
 def _log_spectrum(images: Tensor) -> Tensor:

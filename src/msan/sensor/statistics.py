@@ -27,7 +27,7 @@ def noise_floor(windows: Tensor, valid: Tensor) -> float:
     """The detail on the flattest ground of (window, row, column) pixels, unless that is saturated or a gap."""
     amplitude, whole = detail_amplitude(windows[:, None]), erode(valid[:, None].float(), DETAIL_RADIUS) > 0
     varying = dilate(windows[:, None]) > erode(windows[:, None])
-    amplitudes = amplitude[whole & varying][::7]
+    amplitudes = amplitude.flatten()[::7][(whole & varying).flatten()[::7]]
     return float(amplitudes.quantile(FLATTEST_SHARE)) if len(amplitudes) else 0
 
 

@@ -1,4 +1,4 @@
-"""Run tasks on this machine, with reading, computing and writing overlapped."""
+"""Run tasks on this machine's cores, while the calling thread reads and writes."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -9,19 +9,23 @@ import torch
 
 Result = TypeVar("Result")
 
-# Tiles side by side keep cores busier than threads within one tile do, but each takes its own memory.
-MAX_WORKERS = 3
+# Tasks side by side keep cores busier than threads within one task do. Beyond this many they would only wait for
+# the writer, and each takes its own memory.
+MAX_WORKERS = 24
 
 
-def run(tasks: Iterable[Callable[[], Result]], tiles: int) -> Generator[Result, None, None]:
+def available_workers() -> int:
+    return min(torch.get_num_threads(), MAX_WORKERS)
+
+
+def run(tasks: Iterable[Callable[[], Result]], most_at_once: int) -> Generator[Result, None, None]:
     """Results in order. Only a few tasks are drawn ahead, so memory does not grow with their number."""
-    cores = torch.get_num_threads()
-    workers = min(cores, MAX_WORKERS, tiles)
+    cores, workers = torch.get_num_threads(), min(available_workers(), most_at_once)
     if workers <= 1:
         yield from (task() for task in tasks)
         return
     pending: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(-(-cores // workers),))
+    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(max(1, cores // workers),))
     try:
         for task in tasks:
             pending.append(pool.submit(task))
