@@ -19,8 +19,8 @@ from msan.raster import Box, Layer, Pixels, Resampling, Scene, Storage
 from msan.raster.write import BLOCK
 
 # Output pixels a side, by scale: about 400 input pixels, and a whole number of the file's blocks.
-# Larger ones are no quicker, and take two cores past 1.5 GB.
 TILES = {1: 768, 2: 768, 3: 1280, 4: 1536}
+PASS_VALUES = 3 * 1536**2  # that one pass may make. More would take two cores past 1.5 GB
 GUIDED_TILES = {2: 512, 3: 768, 4: 768, 6: 512}  # the guides' pixels a side, by ratio, for the same reason
 GPU_TILES = 3  # a GPU takes this many a side at once, which fills it as a batch would and wastes less on halos
 GPU_WORKERS = 3  # enough to keep it fed
@@ -178,7 +178,9 @@ class Plan:
             for layer, _, x in self._passes
             if isinstance(x, GuidedEnlarger)
         ]
-        usual = min([TILES[self.scale], *guided]) * (GPU_TILES if self._is_on_gpu else 1)
+        planes = max((len(each.group.outputs) for each in self._passes), default=1)
+        fitting = math.isqrt(PASS_VALUES // (planes * (1 + self.settings.with_uncertainty))) // BLOCK * BLOCK
+        usual = min([TILES[self.scale], fitting, *guided]) * (GPU_TILES if self._is_on_gpu else 1)
         return min(usual, _whole_blocks(side * self.scale))
 
     def tiles_at_once(self, box: Box) -> int:
