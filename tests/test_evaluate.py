@@ -13,6 +13,8 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 import msan
 from msan.evaluation import Scores
+from msan.evaluation.renderings import colour_bands, infrared_band
+from msan.raster import Band
 
 RGB = {"colorinterp": [ColorInterp.red, ColorInterp.green, ColorInterp.blue]}
 WANG = {"gaussian_weights": True, "use_sample_covariance": False}
@@ -247,3 +249,19 @@ def test_bands_that_cannot_be_tested_are_named_and_left_out_of_the_gain(side, re
     assert verdict.gain == pytest.approx(msan.evaluate("a.tif").verdict.gain)
     assert "on 1 of 2 bands" in verdict.headline
     assert any(line.startswith("Not tested on band 2 (b)") and reason in line for line in verdict.reasons)
+
+
+@pytest.mark.parametrize(
+    ("names", "dtype", "infrared", "red"),
+    [
+        ("B1 B2 B3 B4 B5 B6 B7", "uint8", "B4", "B3"),
+        ("B1 B2 B3 B4 B5 B7", "uint16", "B4", "B3"),
+        ("SR_B1 SR_B2 SR_B3 SR_B4 SR_B5 ST_B6 SR_B7", "uint16", "SR_B4", "SR_B3"),
+        ("LE70220491999322EDC01_B1 B2 B3 B4 B5", "uint16", "B4", "B3"),
+        ("B1 B2 B3 B4 B5 B6 B7", "uint16", "B5", "B4"),
+    ],
+)
+def test_ndvi_tells_the_bands_of_older_landsats_from_landsat_8s(names, dtype, infrared, red):
+    bands = [Band(np.dtype(dtype), description=name) for name in names.split()]
+    assert bands[infrared_band(bands, [1] * len(bands))].description == infrared
+    assert bands[colour_bands(bands)[0]].description == red

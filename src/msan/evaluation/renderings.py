@@ -14,6 +14,9 @@ Colours = Sequence[tuple[int, int, int]]
 
 # Landsat 8 and Sentinel-2 number these bands alike.
 RGB_NAMES = [("red", "green", "blue"), ("b0?4", "b0?3", "b0?2")]
+# Landsat 4 to 7 have no coastal band, so their numbers are one lower.
+OLDER_LANDSAT_RGB_NAMES = "b3", "b2", "b1"
+OLDER_LANDSAT_SIGNS = r"l[te]0?[457]\d*[a-z]*\d*|st_b6|b6_vcid"  # in a scene's name, or in that of the thermal band
 # What the near infrared is called, given what red is: anywhere, in Sentinel-2, in Landsat 8, and in older Landsats.
 INFRARED_NAMES = [(".*", r"nir\d*|near.?infrared"), ("b0?4", "b0?8"), ("b0?4", "b5"), ("b3", "b4")]
 HEAT = [(0, 0, 20), (90, 20, 110), (200, 60, 70), (250, 150, 20), (255, 255, 190)]
@@ -83,11 +86,18 @@ def coloured(values: np.ndarray, legend: Legend) -> Image.Image:
 
 
 def _named_colours(bands: Sequence[Band]) -> list[int]:
-    for patterns in RGB_NAMES:
+    for patterns in [RGB_NAMES[0], OLDER_LANDSAT_RGB_NAMES] if _is_older_landsat(bands) else RGB_NAMES:
         found = [next((n for n, band in enumerate(bands) if _is(band, pattern)), None) for pattern in patterns]
         if None not in found:
             return [n for n in found if n is not None]
     return []
+
+
+def _is_older_landsat(bands: Sequence[Band]) -> bool:
+    """Unlike Landsat 8, it has 8 bits at Level-1, and a sixth band that is thermal and so is often left out."""
+    numbers = {number for number in range(1, 8) for band in bands if _is(band, f"b{number}")}
+    has_signs = any(_is(band, OLDER_LANDSAT_SIGNS) or (band.dtype == np.uint8 and _is(band, "b1")) for band in bands)
+    return has_signs or numbers == {1, 2, 3, 4, 5, 7}
 
 
 def _is(band: Band, pattern: str) -> bool:
