@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import rasterio
 from affine import Affine
-from helpers import PLACE, imagery, read, refusal, resized, rms, run, upscale, upscaled, write
+from helpers import PLACE, imagery, read, refusal, repeated, resized, rms, run, upscale, upscaled, write
 
 import msan
 
@@ -88,3 +88,11 @@ def test_the_blur_tag_is_the_value_applied_to_a_coarse_band_too():
     assert tags[0] != tags[1]
     for band, blur in enumerate(tags):
         np.testing.assert_allclose(read(upscale(sources, blur=blur, **options))[band], values[band], rtol=1e-3)
+
+
+def test_decisions_name_the_bands_and_say_what_to_do():
+    blocky = repeated(imagery(32, 32, 2), 3)
+    named = msan.info(write("named.tif", blocky, describe={"descriptions": ["B05", "B11"]}))["decisions"]
+    assert any(line.startswith("bands B05, B11: ") and "Start from the original" in line for line in named)
+    (small,) = msan.info(write("small.tif", imagery(8, 8, 1)))["decisions"]
+    assert small.startswith("band 1: ") and "plain bicubic" in small and "larger area" in small

@@ -112,7 +112,7 @@ def test_info_shows_the_kernel_and_each_bands_shift(blur, moved):
     np.testing.assert_allclose([first["shift"], second["shift"]], np.add([moved], [[0], [0.2]]) / 2, atol=0.03)
     assert first["blur"] == pytest.approx(blur, abs=0.04) and first["aliasing"] == pytest.approx(0.5, abs=0.15)
     shown = run("info", *sources, "--stack").stdout
-    assert "guided by 2 bands 2 times finer" in shown and f"{first['shift'][0]:#.4g}" in shown
+    assert "guided by 2 bands 2 times finer" in shown and f"{first['shift'][0]:+z.2f}" in shown
 
 
 @pytest.mark.parametrize(

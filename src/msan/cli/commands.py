@@ -16,34 +16,49 @@ def main() -> None:
     """Sharpen satellite and aerial imagery 2-4x, learning from the imagery itself."""
 
 
+main.command_class = options.Command
+
+
 @main.command(epilog="Example: msan demo")
 @click.argument("folder", default="msan-demo", metavar="[DIR]")
 @options.overwrite
 @options.quiet
 def demo(quiet: bool, **arguments: Any) -> None:
-    """Upscale a bundled Sentinel-2 sample, with a before-and-after picture and a report."""
+    """Try msan on a bundled Sentinel-2 sample. It writes a GeoTIFF, a before-and-after picture and a report."""
     with reporting(quiet) as progress:
         paths = msan.demo(progress=progress, **arguments)
     click.echo("\n".join(map(str, paths)))
 
 
-@main.command(epilog="Example: msan upscale scene.tif -o sharper.tif")
+@main.command(
+    epilog="""\b
+Examples:
+  msan upscale orthophoto.tif -o sharper.tif
+  msan upscale SENTINEL2.zip --scale 1 -o 10m.tif
+  msan upscale LANDSAT.tar --scale 2 -o pansharpened.tif"""
+)
 @click.argument("sources", nargs=-1, required=True, metavar="SRC...")
 @click.option("-o", "--output", required=True, metavar="DST", help="A file, or a folder for several sources.")
 @options.scale_or_1
 @options.model
-@click.option("--uncertainty", metavar="FILE", help="Also write each pixel's expected error.")
+@click.option("--uncertainty", metavar="FILE", help="Also write each pixel's expected error, in the data's units.")
 @click.option("--cog", is_flag=True, help="Write a Cloud Optimized GeoTIFF.")
-@click.option("--co", multiple=True, callback=options.pairs, metavar="NAME=VALUE", help="A GDAL creation option.")
+@click.option(
+    "--co",
+    multiple=True,
+    callback=options.pairs,
+    metavar="NAME=VALUE",
+    help="A GDAL creation option, such as COMPRESS=ZSTD.",
+)
 @options.reading
 @options.computing
 @click.option("--scheduler", metavar="ADDRESS", help="Do the work on this Dask cluster.")
-@click.option("--tile", type=int, help="Input pixels a side in each tile. Smaller takes less memory.")
+@click.option("--tile", type=int, metavar="N", help="Input pixels a side in each tile. Smaller takes less memory.")
 @click.option("--dry-run", is_flag=True, help="Print the output's grid and each decision, and write nothing.")
 @options.overwrite
 @options.quiet
 def upscale(quiet: bool, **arguments: Any) -> None:
-    """Enlarge rasters, Sentinel-2 and Landsat products, STAC items, or folders of them."""
+    """Enlarge and sharpen imagery. SRC is a raster, a Sentinel-2 or Landsat product, a STAC item, or a folder."""
     with reporting(quiet) as progress:
         results = msan.upscale(progress=progress, **arguments)
     for result in results:
@@ -55,7 +70,11 @@ def upscale(quiet: bool, **arguments: Any) -> None:
 @click.option("-o", "--output", required=True, metavar="MODEL", help="The model file to write.")
 @options.scale
 @click.option(
-    "--recipe", type=click.Choice(["faithful", "sharp", "guided", "paper"]), default="faithful", show_default=True
+    "--recipe",
+    type=click.Choice(["faithful", "sharp", "guided", "paper"]),
+    default="faithful",
+    show_default=True,
+    help="What to train: a look, the network for bands that have finer ones, or MSAN as published.",
 )
 @click.option("--size", metavar="SIZE", help="tiny, small, medium, large or paper.  [default: the recipe's]")
 @click.option("--references", metavar="DIR", help="Unpaired sharp images, for the adversarial stage.")
@@ -64,7 +83,7 @@ def upscale(quiet: bool, **arguments: Any) -> None:
 @click.option("--model", metavar="FILE", help="Start from this model.  [default: bundled]")
 @click.option("--from-scratch", is_flag=True, help="Start from random weights.")
 @click.option("--config", metavar="TOML", help="Settings to lay over the recipe.")
-@click.option("--seed", type=int, default=0)
+@click.option("--seed", type=int, default=0, help="Of the first weights and of all sampling.")
 @options.reading
 @options.computing
 @options.overwrite
@@ -93,7 +112,11 @@ def train(quiet: bool, **arguments: Any) -> None:
 @options.overwrite
 @options.quiet
 def evaluate(quiet: bool, as_json: bool, **arguments: Any) -> None:
-    """Score results against a reference, or the model beside bicubic on your own imagery."""
+    """Find out whether msan helps on your imagery.
+
+    The imagery is reduced, restored by the model and by bicubic, and compared with itself. With --reference, SRC are
+    finished results, which are compared with that.
+    """
     from msan.cli.tables import show_evaluation
 
     with reporting(quiet) as progress:

@@ -12,22 +12,23 @@ from rich.table import Table
 from msan.calibration import READOUTS
 from msan.evaluation import LABELS, Evaluation, Verdict, band_table
 
-BAND_FACTS = {
-    "description": "name",
-    "role": "role",
-    "dtype": "type",
-    "nodata": "nodata",
-    "blur": "blur px",
-    "mtf_at_nyquist": "MTF at Nyquist",
-    "noise": "noise",
-    "strength": "strength",
+BAND_FACTS = {"description": "name", "role": "role", "dtype": "type", "nodata": "nodata"}
+# Each with its header, its format and its meaning.
+MEASUREMENTS = {
+    "blur": ("blur px", ".2f", "the Gaussian sigma that is undone at x4. Smaller scales undo less"),
+    "mtf_at_nyquist": ("MTF", ".2f", "the contrast that the sensor keeps at Nyquist. Sharp imagery has about 0.5"),
+    "noise": ("noise", ".3g", "a rough standard deviation, in the data's units"),
+    "strength": ("strength", ".0%", "how much of the model's result is used. The rest is bicubic"),
 }
-GUIDANCE_FACTS = {
-    "ratio": "guides finer by",
-    "explained": "explained",
-    "blur": "blur px",
-    "aliasing": "aliasing",
-    "sharpening": "sharpening",
+GUIDANCE_HEADERS = "band", "name", "guides finer by", "detail explained", "shift down px", "shift right px"
+SCORES_KEY = "Higher is better for PSNR, SSIM and consistency, and lower for the spectral angle, NIQE and LPIPS."
+MODEL_LABELS = {
+    "model": "identity",
+    "format": "file format",
+    "bands": "bands in one pass",
+    "start": "started from model",
+    "msan": "trained by msan",
+    "gain_db": "dB over bicubic on the imagery kept aside",
 }
 
 
@@ -47,6 +48,7 @@ def show_evaluation(evaluation: Evaluation) -> None:
         for entry in evaluation.sources:
             _show_verdict(entry.verdict, f"{entry.source}: ")
         _console().print()
+    _console().print(SCORES_KEY)
     _console().print(evaluation.protocol)
     _show_verdict(evaluation.verdict)
 
@@ -60,12 +62,23 @@ def show_info(facts: dict[str, Any]) -> None:
         _console().print("\n".join(f"{key}: {value}" for key, value in _flat(facts)))
         return
     _console().print("\n  ".join([facts["raster"], facts["grid"], *facts["decisions"]]))
-    rows = [[n, *(band.get(key) for key in BAND_FACTS)] for n, band in enumerate(facts["bands"], 1)]
-    _table(["band", *BAND_FACTS.values()], rows)
-    guided = {n: entry["guidance"] for n, entry in enumerate(facts["calibration"], 1) if entry and entry["guidance"]}
+    rows = [
+        [n, *(band[key] for key in BAND_FACTS), *(_measured(band, key) for key in MEASUREMENTS)]
+        for n, band in enumerate(facts["bands"], 1)
+    ]
+    _table(["band", *BAND_FACTS.values(), *(header for header, _, _ in MEASUREMENTS.values())], rows)
+    _console().print("\n".join(f"{header}: {meaning}." for header, _, meaning in MEASUREMENTS.values()))
+    guided = [
+        [n, band["description"], its["ratio"], f"{its['explained']:.0%}", *(f"{x:+z.2f}" for x in its["shift"])]
+        for n, (band, entry) in enumerate(zip(facts["bands"], facts["calibration"], strict=True), 1)
+        if entry and (its := entry["guidance"])
+    ]
     if guided:
-        rows = [[n, *(each[key] for key in GUIDANCE_FACTS), *each["shift"]] for n, each in guided.items()]
-        _table(["band", *GUIDANCE_FACTS.values(), "shift down px", "shift right px"], rows)
+        _table(GUIDANCE_HEADERS, guided)
+
+
+def _measured(band: dict[str, Any], key: str) -> str | None:
+    return format(band[key], MEASUREMENTS[key][1]) if key in band else None
 
 
 def show_json(facts: dict[str, Any]) -> None:
@@ -78,7 +91,10 @@ def show_json(facts: dict[str, Any]) -> None:
 def _flat(facts: dict[str, Any]) -> list[tuple[str, Any]]:
     """A model's card, less the settings that only `--json` has room for."""
     own = facts | facts["provenance"]
-    return [(key, value) for key, value in own.items() if key not in ("provenance", "settings")]
+    own["size"] = "{modules} modules of {blocks} blocks, {width} channels wide".format(**facts["size"])
+    own["scales"] = ", ".join(f"x{scale}" for scale in facts["scales"])
+    shown = [key for key, value in own.items() if key not in ("provenance", "settings") and value is not None]
+    return [(MODEL_LABELS.get(key, key), own[key]) for key in shown]
 
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -103,12 +103,12 @@ def _bar(console: "Console") -> Iterator[OnProgress]:
 
 
 def _lines(console: "Console") -> OnProgress:
-    """A line now and then."""
-    shown = time.monotonic()
+    """A line now and then, and none for a short job."""
+    started = shown = time.monotonic()
 
     def show(progress: Progress) -> None:
         nonlocal shown
-        if time.monotonic() - shown > LOG_SECONDS or progress.fraction == 1:
+        if time.monotonic() - shown > LOG_SECONDS or (progress.fraction == 1 and shown > started):
             shown = time.monotonic()
             console.print(f"{progress.task} {progress.fraction:.0%}: {progress.status}")
 

@@ -107,9 +107,8 @@ class Batch:
         job = Job.of(Plan(settings, scene, self._calibrator(scene)), fingerprint, output, *paths[1:])
         job.check_space()
         if announce and (decisions := job.plan.decisions):
-            name = Path(scene.source.path).name
-            for message in ["\n  ".join(decisions)] if scene.source.product else decisions:
-                log.info("%s: %s", name, message)
+            name, others = Path(scene.source.path).name, len(scene.source.members[1:])
+            log.info("%s", "\n  ".join([f"{name} and {others} more:" if others else f"{name}:", *decisions]))
         return job
 
     def _check_replaceable(self, path: Path, fingerprint: Fingerprint) -> None:

@@ -88,7 +88,7 @@ def _open(source: Source, reading: Reading, area: Area | None) -> Scene:
     scene = Scene(source, grid, layers, files, tags, notes, instrument=selection.instrument, guides=guides)
     if not selection.clouds:
         return scene
-    return replace(masked(scene, selection.clouds), notes=[*notes, "clouds and their shadows are left out"])
+    return replace(masked(scene, selection.clouds), notes=[*notes, "what the cloud mask marks is left out"])
 
 
 def _guided(scenes: Sequence[Scene], reading: Reading, area: Area | None) -> list[Scene]:

@@ -117,7 +117,7 @@ def _of_product(source: Source, product: Product, reading: Reading, area: Area |
     is_native = all(_is_native(product.bands[n], files[n].grid) for n in imagery)
     tags = with_tags(_common_tags([files[n] for n in chosen]), dict(product.tags))
     listing = ", ".join(product.bands[n].name for n in chosen)
-    notes = [f"{product.title}: {listing}; scale and offset give {product.units} (--bands)"]
+    notes = [f"{product.title} with {listing} (choose others with --bands)", f"scale and offset give {product.units}"]
     distinct = list(dict.fromkeys(files.values()))
     instrument = product.instrument if is_native else None
     return Selection(distinct, [*map(stacked, chosen)], [*map(stacked, guides)], clouds, tags, notes, instrument)

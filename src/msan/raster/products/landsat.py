@@ -38,9 +38,9 @@ def landsat_product(name: str, addresses: Sequence[str], metadata: str = "") -> 
     elif instrument == missions.OLI:
         scale, offset = missions.OLI_RESCALING
         bands = [replace(band, scale=scale, offset=offset) if band.role else band for band in table]
-        units = "reflectance times the sine of the sun's elevation, which no MTL file gives"
+        units = "reflectance without the correction for the sun's elevation, since the MTL file is missing"
     else:
-        bands, units = table, "counts, since no MTL file gives more"
+        bands, units = table, "only counts, since the MTL file is missing"
 
     files = {match["part"]: address for address in addresses if (match := FILE.search(address.split("?")[0]))}
     present = [replace(x, address=files[x.name]) for x in bands + missions.LANDSAT_QUALITY if x.name in files]

@@ -115,11 +115,15 @@ class StoredReader(Reader):
     def _find_role(self, n: int) -> Role:
         if self.bands[n].colour == ColorInterp.alpha:
             if is_opacity(self._sample()[:, n], np.delete(self._sample(), n, 1)):
-                self.notes.append(f"band {n + 1} is true alpha: it is repeated, and masks the others (--role)")
+                self.notes.append(f"band {n + 1} is transparency, which masks the others (override with --role)")
                 return "alpha"
-            self.notes.append(f"band {n + 1} is tagged as alpha but holds imagery: it loses the tag (--role)")
+            self.notes.append(
+                f"band {n + 1} is tagged as alpha but holds imagery, so it is sharpened (override with --role)"
+            )
         elif evidence := declared_classes(self.bands[n]) or self._class_evidence(n):
-            self.notes.append(f"band {n + 1} is repeated as classes or flags, because {evidence} (--role)")
+            self.notes.append(
+                f"band {n + 1} is enlarged by nearest neighbour, as classes, because {evidence} (override with --role)"
+            )
             return "classes"
         return "imagery"
 
@@ -150,7 +154,10 @@ class StoredReader(Reader):
         self._zeros = zero_rule(self._sample()[:, imagery], np.array(corners))
         if self._zeros:
             where = " where all bands are zero" if self._zeros == "all bands" else ""
-            self.notes.append(f"zero looks like a collar or gaps{where}: it stays zero, and does not bleed (--nodata)")
+            self.notes.append(
+                f"zero looks like a collar or gaps{where}, so it stays zero and does not bleed "
+                "(declare it with --nodata 0, or sharpen it with --nodata none)"
+            )
             self.bands = [replace(band, fill=0) if n in imagery else band for n, band in enumerate(self.bands)]
 
 
