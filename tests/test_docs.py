@@ -12,13 +12,15 @@ from pathlib import Path
 
 import pytest
 from affine import Affine
-from downloads import safe
+from downloads import landsat, safe
 from helpers import PLACE, imagery, run, write
 
 from msan.training.recipe import load_recipe
 
 DOCS = Path(__file__).parents[1] / "docs"
 PROGRAMS = Path(sys.executable).parent
+JOB_FILES = {"bands/B02": "B2", "bands/B11": "B11", "pan": "B2", "colours": "B11", "orthophoto": "aerial"}
+JOB_FILES |= {"first": "scene", "second": "later"}
 
 
 @pytest.fixture
@@ -45,7 +47,7 @@ def shell():
 
 
 @pytest.mark.parametrize(
-    "page", ["upscaling", "guiding", "training", "evaluating", "python", "export", "clusters", "products"]
+    "page", ["jobs", "upscaling", "guiding", "training", "evaluating", "python", "export", "clusters", "products"]
 )
 def test_examples(page, shell):
     for name in ("scene", "later", "tiles/west", "B2"):
@@ -53,7 +55,12 @@ def test_examples(page, shell):
     write("aerial.tif", imagery(64, 64, dtype="uint8"))
     write("tiles/east.tif", imagery(64, 64), transform=PLACE["transform"] @ Affine.translation(64, 0))
     write("B11.tif", imagery(32, 32, 1), transform=PLACE["transform"] @ Affine.scale(2))
-    if page == "products":
+    if page == "jobs":
+        Path("bands").mkdir()
+        for name, source in JOB_FILES.items():
+            shutil.copyfile(f"{source}.tif", f"{name}.tif")
+        landsat("LC08_L1TP_041027_20150604_20170226_01_T1", ["B2", "B3", "B4", "B8"], ("BQA", [2720]))
+    if page in ("jobs", "products"):
         shutil.make_archive("PRODUCT", "zip", "downloads", safe(folder="downloads").name)
         corners = [[15.001, 36.143], [15.004, 36.143], [15.004, 36.141], [15.001, 36.143]]
         Path("field.geojson").write_text(json.dumps({"type": "Polygon", "coordinates": [corners]}))
@@ -67,7 +74,7 @@ def test_examples(page, shell):
             exec(code, names)
         elif language == "toml":
             load_recipe("paper", tomllib.loads(code))
-        else:
+        elif language != "text":  # which is what scripts/jobs.py saw an example print on real imagery
             for line in code.splitlines():
                 shell(line)
 
