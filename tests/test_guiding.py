@@ -174,9 +174,52 @@ def test_a_guided_band_keeps_its_gaps_its_spikes_and_its_limits(scale):
     assert (around > 2 * np.nanmax(ground()[0])).sum() == scale**2
 
 
-@pytest.mark.parametrize(("scale", "corner"), [(1, 0.5), (2, 0)])
-def test_tiles_and_bounds_give_the_whole_rasters_pixels(scale, corner):
-    truth, guides = np.tile(_ten_metres()[1:2, :32], 3), np.tile(_ten_metres()[[0, 2], :32], 3)
+@pytest.mark.parametrize("is_in_band", [True, False])
+def test_only_a_peak_that_band_and_guide_both_show_may_pass_the_neighbours_range(is_in_band):
+    truth, guides = ground()
+    peak, height = (..., slice(69, 71), slice(69, 71)), 12 * truth.std()
+    guides[peak] += 2 * height
+    truth[peak] += 2 * height * is_in_band
+    write("coarse.tif", coarse := recorded(truth, 4), transform=at(size=4))
+    result = read(upscale("coarse.tif", scale=4, guide=write("fine.tif", guides)))
+    neighbours = coarse[0, 15:20, 15:20]
+    assert (result[peak].min() > neighbours.max() + np.ptp(neighbours) / 2) == is_in_band
+    assert abs(result[peak].mean() - truth[peak].mean()) < 0.6 * height
+
+
+@pytest.mark.parametrize("value", [65535, 0, -3e38])
+def test_a_bad_pixel_in_a_guide_does_not_ring(value):
+    _, guide = pair()
+    clean, guides = read(upscale("coarse.tif", scale=2, guide=guide)), read(guide)
+    Path("c.json").write_text(run("info", "coarse.tif", "--guide", guide, "--json").stdout)
+    guides[:, 70, 60] = value
+    moved = (
+        read(upscale("coarse.tif", scale=2, guide=write(guide, guides), calibration="c.json", nodata="none")) - clean
+    )
+    assert np.abs(moved).max() < 2 * rms(np.diff(clean))
+
+
+def test_a_band_that_is_softer_than_the_others_is_measured_so():
+    _, guides = ground()
+    bands = np.stack([guides[0], gaussian_filter(guides[1], (0.6, 0))])
+    sources = write("coarse.tif", recorded(bands, 2), transform=at(size=2)), write("fine.tif", guides)
+    sharp, soft = (band["guidance"]["softness"] for band in msan.info(sources, stack=True)["calibration"][:2])
+    np.testing.assert_allclose(np.subtract(soft, sharp), [0.6**2 / 2, 0], atol=0.05)
+
+
+def test_each_band_follows_its_own_guidance_in_a_saved_calibration():
+    _, guides = ground(64)
+    sources = write("coarse.tif", recorded(guides, 2), transform=at(size=2)), "--guide", write("fine.tif", guides)
+    content = json.loads(run("info", *sources, "--json").stdout)
+    content["calibration"][1]["guidance"]["guides_contrast"][0] = 0
+    Path("c.json").write_text(json.dumps(content))
+    result = read(upscale("coarse.tif", scale=2, guide="fine.tif", calibration="c.json"))
+    assert gain(result[1:], read("coarse.tif")[1:], guides[1:]) > 10
+
+
+@pytest.mark.parametrize(("scale", "corner", "band"), [(1, 0.5, 1), (2, 0, 1), (1, 0, 3)])
+def test_tiles_and_bounds_give_the_whole_rasters_pixels(scale, corner, band):
+    truth, guides = np.tile(_ten_metres()[[band], :32], 3), np.tile(_ten_metres()[[0, 2], :32], 3)
     guides[:, 10:20, 380:440] = np.nan
     sources = write("coarse.tif", recorded(truth, 2), transform=at(corner, corner, 2)), write("fine.tif", guides)
     options = {"stack": True, "scale": scale, "bands": [1, 2]}

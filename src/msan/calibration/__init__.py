@@ -3,9 +3,9 @@
 from msan.calibration.band import BandCalibration, Calibration, Optics, kept_at, sensor_to_undo
 from msan.calibration.calibrator import Calibrator
 from msan.calibration.findings import findings
-from msan.calibration.finer_bands import standardised
 from msan.calibration.guidance import Guidance
 from msan.calibration.saved import READOUTS, SavedCalibration
+from msan.calibration.standardising import standardised
 from msan.calibration.tensors import TileCalibration, as_tensors, levels, normalise
 
 __all__ = [

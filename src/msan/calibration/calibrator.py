@@ -6,10 +6,11 @@ import numpy as np
 
 from msan.calibration.band import BandCalibration, Calibration, Optics
 from msan.calibration.blind import Known
-from msan.calibration.finer_bands import against_finer_bands, measure_guidance
+from msan.calibration.finer_bands import against_finer_bands
 from msan.calibration.guidance import Guidance
 from msan.calibration.instruments import INSTRUMENTS
 from msan.calibration.measure import measure
+from msan.calibration.measure_guidance import measure_guidance
 from msan.calibration.saved import SavedCalibration
 from msan.errors import MsanError
 from msan.fingerprint import digest
@@ -29,10 +30,13 @@ GLANCE = 4  # windows that are enough to see that the units agree
 
 
 class Calibrator:
-    """Calibrates each scene once. Without `estimate`, blur and noise are not measured and stay zero."""
+    """Calibrates each scene once. Without `estimate`, blur and noise are not measured and stay zero.
 
-    def __init__(self, overrides: Overrides | None = None, estimate: bool = True) -> None:
-        self.overrides, self._estimate = overrides or Overrides(), estimate
+    With `copies_finest`, the finest bands of a stack will only be copied, and nothing is measured of them.
+    """
+
+    def __init__(self, overrides: Overrides | None = None, estimate: bool = True, copies_finest: bool = False) -> None:
+        self.overrides, self._estimate, self._copies_finest = overrides or Overrides(), estimate, copies_finest
         self.saved = SavedCalibration.load(path) if (path := self.overrides.calibration) else None
         self._known: dict[Scene, Calibration] = {}
 
@@ -62,10 +66,12 @@ class Calibrator:
     def _measured(self, scene: Scene, mosaic: Calibration | None = None) -> Calibration:
         """With optics from the best evidence there is: a finer band, else the instrument's name, else edges."""
         bands: Calibration = {}
-        for layer in scene.layers:
+        coarser = [layer for layer in scene.layers if layer.placement.ratio > 1 and layer.imagery]
+        for layer in (self._copies_finest and coarser) or scene.layers:
             known = self._known_optics(layer, scene) if self._estimate else None
             bands |= measure(layer, self._estimate, known, mosaic)
-        return bands
+        copied = BandCalibration(valid_share=max((band.valid_share for band in bands.values()), default=0))
+        return {position: bands.get(position, copied) for layer in scene.layers for position in layer.imagery}
 
     def _known_optics(self, layer: Layer, scene: Scene) -> Known | None:
         if self.overrides.blur != "auto":

@@ -1,24 +1,26 @@
-"""What guides add to a result of the tile function: tensors in, tensors out, one band at a time."""
+"""Guiding one tile: tensors in, tensors out. The guides are prepared once, and then serve one band at a time."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from msan.calibration import Guidance, TileCalibration
 from msan.inference.tile import bounds_of, calmed
 from msan.model import Estimate, Model
 from msan.model.networks import ALL_BANDS
-from msan.sensor import bicubic, fill_gaps, limits, smooth
-from msan.sensor.filters import FILL_RADIUS, dilate, erode, spread
-from msan.sensor.injection import INJECTION_RADIUS, Projection, inject
-from msan.sensor.registration import LANCZOS_RADIUS
+from msan.sensor import fill_gaps, limits, smooth
+from msan.sensor.filters import FILL_RADIUS, by_rows, dilate, erode, spread
+from msan.sensor.injection import INJECTION_RADIUS, WELL_EXPLAINED, Injections, LocalRegression, Projection, inject
+from msan.sensor.margins import Margins
+from msan.sensor.operator import KERNEL_RADIUS
+from msan.sensor.registration import LANCZOS_RADIUS, shared_components
 
 FEATHER = 2  # input pixels over which trust returns beside a gap in the guides
-SPILL = 2  # and over which what the bounds cut off is shared out
 RIM = 0.51  # of the least 3 x 3 input: darker than this beside a shore is more often ringing than ground
+STAND_IN = 1e6  # contrasts from a guide's darkest ground: further than this is an undeclared gap
 
 
 class Planes(NamedTuple):
@@ -28,75 +30,130 @@ class Planes(NamedTuple):
     valid: Tensor
 
 
-def guide_tile(
-    model: Model, band: Planes, guides: Planes, unguided: Estimate, calibration: TileCalibration, guidance: Guidance
-) -> Estimate:
-    """`guides` and `unguided` cover the same ground as `band`. Where the guides fail, the result is `unguided`."""
-    ratio, device = guidance.ratio, model.device
-    black, unit = guidance.black, float(calibration.span * calibration.contrast.cpu())
-    projection = Projection(guidance.sensor(ratio, device))
+class Bounds(NamedTuple):
+    """The least and the greatest value within each input pixel."""
 
-    image, spikes = calmed(*band, calibration)
-    calm = ((calibration.low + image * calibration.span - black) / unit).float()
-    start, spikes = ((unguided.fine - black) / unit).float(), spikes & band.valid
-    fine_spikes = repeated(spikes, ratio)
-    start = repeated(calm, ratio).where(fine_spikes, start).to(device)
-    coarse = calm.to(device).where(band.valid.to(device), projection.sensor.reduce(start))
-    mixtures, covered = _mixtures(guides, guidance, device)
+    lower: Tensor  # by its neighbours
+    upper: Tensor
+    lowest: Tensor  # whatever the guides show
+    highest: Tensor
 
-    injections = inject(coarse, start, mixtures, guidance.slope, guidance.explained, projection)
-    fine, error = model.guided(injections, projection, unguided.error is not None)
-
-    trust = guidance.trust * injections.agreement * _feathered(covered & ~spikes.to(device))
-    trust = bicubic(trust, ratio).clamp_(0, 1).cpu().masked_fill_(fine_spikes, 0)
-    result = unguided.fine + (fine - start).cpu().mul_(trust) * unit
-    # A guide's undeclared stand-in values can overflow, and are no reason to lose the band.
-    result = _held(result.where(result.isfinite(), unguided.fine), guided_bounds(band, calibration), ratio)
-    if error is None or unguided.error is None:
-        return Estimate(result)
-    return Estimate(result, unguided.error.lerp(error.cpu() * unit, trust))
+    @property
+    def unguided(self) -> tuple[Tensor, Tensor]:
+        """Where the guides show no detail."""
+        return self.lower.maximum(self.lowest), self.upper.minimum(self.highest)
 
 
-def guided_halo(model: Model, guidance: Guidance) -> int:
-    """In input pixels, beyond what the unguided result needs."""
-    moving = (FILL_RADIUS + LANCZOS_RADIUS) / guidance.ratio + max(map(abs, guidance.shift))
-    return math.ceil(moving) + INJECTION_RADIUS + model.halo + SPILL
+class GuidedTile:
+    """Bands and guides cover the tile with its `margins`, and results have none."""
+
+    def __init__(self, model: Model, guides: Planes, guidances: Sequence[Guidance], margins: Margins) -> None:
+        """`guidances` are those of the bands that it is to serve, which were measured together."""
+        self.model, self.margins, self.ratio = model, margins, guidances[0].ratio
+        self.guides, covered = _standardised(guides, guidances[0], model.device)
+        self.coverage = None if covered.all() else _feathered(covered)
+        self.projection = Projection(guidances[0].sensor(self.ratio, model.device))
+        components = shared_components([each.registration() for each in guidances], self.guides, self.ratio)
+        self.regression = LocalRegression(components, self.projection.sensor)
+
+    def __call__(
+        self,
+        band: Planes,
+        calibration: TileCalibration,
+        guidance: Guidance,
+        unguided: Callable[[], Estimate],
+        with_error: bool,
+    ) -> Estimate:
+        """`unguided` has margins of at most the model's halo. It is slow, and asked for only if it has a share."""
+        ratio, device, inner = self.ratio, self.model.device, self.margins.at_most(self.model.halo)
+        black, unit = guidance.black, float(calibration.span * calibration.contrast.cpu())
+        image, spikes = calmed(*band, calibration)
+        calm = (image * float(calibration.span / unit)).add_(float((calibration.low - black) / unit)).to(device)
+        likeness = guidance.registration(unit).likeness(self.guides, ratio)
+        fit = guidance.explained, guidance.certainty
+        injections = self._trimmed(inject(calm, likeness, self.regression, self.projection.sensor, fit))
+        if guidance.explained < WELL_EXPLAINED:
+            start = ((unguided().fine - black) / unit).float().to(device)
+            is_spike = spread(self.margins.trim(spikes, self.model.halo).to(device), ratio)
+            start = spread(injections.band, ratio).where(is_spike, by_rows(start, ratio))
+            injections = injections._replace(unguided=start.flatten(2, 3))
+
+        fine, error = trimmed(self.model.guided(injections, self.projection, with_error), inner, ratio)
+        fine = fine.to(band.values.dtype).mul(unit).add_(black)
+        shown = inner.trim(injections.detail, 0, ratio).cpu() * unit
+        error = None if error is None else error * unit
+        if (trust := self._trust(guidance, fine)) is not None:
+            alone = trimmed(unguided(), inner, ratio)
+            fine, shown = alone.fine.lerp(fine.nan_to_num_(), trust.to(fine)), shown.nan_to_num_() * trust
+            error = None if error is None or alone.error is None else alone.error.lerp(error, trust)
+        bounds = Bounds(*map(self.margins.trim, guided_bounds(band, calibration, (image, spikes))))
+        return Estimate(_held(fine, shown, bounds, ratio), error)
+
+    def _trimmed(self, injections: Injections) -> Injections:
+        """To the margins that the network needs."""
+        columns = injections.band.shape[-1]
+        *planes, fit, _ = injections
+        return Injections._make(
+            [*(self.margins.trim(x, self.model.halo, x.shape[-1] // columns) for x in planes), fit, None]
+        )
+
+    def _trust(self, guidance: Guidance, fine: Tensor) -> Tensor | None:
+        """The guided result's share in each pixel. None if that is 1 throughout."""
+        trust = torch.tensor(guidance.trust)
+        if self.coverage is not None:
+            trust = trust * self.margins.bicubic(self.coverage, self.ratio).clamp(0, 1).cpu()
+        if not fine.sum().isfinite():
+            trust = trust * fine.isfinite()
+        return trust if trust.min() < 1 - 1e-5 else None
 
 
-def guided_bounds(band: Planes, calibration: TileCalibration) -> tuple[Tensor, ...]:
-    """The least and the greatest value within each pixel."""
-    return bounds_of(*band, *calmed(*band, calibration), calibration, ALL_BANDS, _wide_bounds)
+def trimmed(estimate: Estimate, margins: Margins, ratio: int) -> Estimate:
+    return Estimate(*(margins.trim(planes, 0, ratio).cpu() for planes in estimate if planes is not None))
 
 
-def repeated(coarse: Tensor, factor: int) -> Tensor:
-    return spread(coarse, factor).expand(-1, -1, -1, factor, -1).flatten(2, 3)
+def guided_halo(model: Model, guidance: Guidance, has_gaps: bool) -> int:
+    """In input pixels."""
+    calming = FILL_RADIUS * has_gaps + limits.SPIKE_RADIUS
+    moving = math.ceil((calming + LANCZOS_RADIUS) / guidance.ratio + max(map(abs, guidance.shift)))
+    return max(moving, calming - KERNEL_RADIUS) + INJECTION_RADIUS + model.halo  # the band itself is not reduced
 
 
-def _held(fine: Tensor, bounds: tuple[Tensor, ...], ratio: int) -> Tensor:
-    """Within the bounds. What those cut from a peak goes to the ground around it, so that brightness is kept."""
-    lower, upper = (repeated(bound, ratio) for bound in bounds)
-    excess = F.avg_pool2d(fine - (held := fine.clamp(lower, upper)), ratio)
-    return held.add_(repeated(smooth(excess, 2 * SPILL + 1, SPILL), ratio)).clamp_(lower, upper)
+def guided_bounds(band: Planes, calibration: TileCalibration, calm: tuple[Tensor, Tensor] | None = None) -> Bounds:
+    valid = None if band.valid.all() else band.valid
+    return Bounds(*bounds_of(band.values, valid, *(calm or calmed(*band, calibration)), calibration, ALL_BANDS, _rule))
 
 
-def _wide_bounds(image: Tensor, valid: Tensor, dark: Tensor, bright: Tensor) -> tuple[Tensor, Tensor]:
+def _rule(image: Tensor, valid: Tensor | None, dark: Tensor, bright: Tensor) -> Bounds:
     """Wider than an unguided result's, since a guide may show a peak or a pit that the band only hints at."""
-    most = dilate(image.where(valid, -math.inf), 2).maximum(image)
-    least = erode(image.where(valid, math.inf), 2).minimum(image)
+    most = dilate(image if valid is None else image.where(valid, -math.inf), 2).maximum(image)
+    least = erode(image if valid is None else image.where(valid, math.inf), 2).minimum(image)
     margin, darkest = limits.OVERSHOOT * (most - least), least.minimum(dark)
     lowest = darkest - limits.DARKENING * darkest.clamp(min=0)
     lowest = lowest.maximum(RIM * erode(image)).where(darkest > 0, lowest)
-    return (least - margin).maximum(lowest), (most + margin).minimum(most.maximum(bright))
+    return Bounds(least - margin, most + margin, lowest, most.maximum(bright))
 
 
-def _mixtures(guides: Planes, guidance: Guidance, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Lying on the band, and the input pixels that all the guides cover."""
+def _held(fine: Tensor, shown: Tensor, bounds: Bounds, ratio: int) -> Tensor:
+    """A pixel may pass its neighbours' bounds only the way that the guides' detail there points, and by no more."""
+    lower, upper, lowest, highest = (spread(bound, ratio) for bound in bounds)
+    fine, shown = by_rows(fine, ratio), by_rows(shown.to(fine), ratio)
+    fine.clamp_(shown.clamp(max=0).add_(lower), shown.clamp_(min=0).add_(upper))
+    return fine.clamp_(lowest, highest).flatten(2, 3)
+
+
+def _standardised(guides: Planes, guidance: Guidance, device: torch.device) -> tuple[Tensor, Tensor]:
+    """As they were registered and without hot and dead pixels, and the input pixels that they all cover."""
     used, ratio = guidance.used_guides, guidance.ratio
-    valid = guides.valid[:, used].all(1, keepdim=True).to(device)
-    values = guides.values[:, used].sub_(guides.values.new_tensor(guidance.guides_black)[used, None, None]).to(device)
-    covered = valid.unflatten(2, (-1, ratio)).all(3).unflatten(3, (-1, ratio)).all(4)
-    return guidance.registration.placed(fill_gaps(values, valid, 0), ratio), covered
+    values, valid = (planes[:, used].to(device) for planes in guides)
+    black, contrast = values.new_tensor([guidance.guides_black, guidance.guides_contrast])[:, used, None, None]
+    zeros, planes = values == 0, values.sub_(black).div_(contrast).float()
+    covered = valid.new_ones(())
+    if not (valid.numpy(force=True).all() and max(-planes.min(), planes.max()) < STAND_IN):
+        valid = (valid & (planes.abs() < STAND_IN)).all(1, keepdim=True)
+        planes, zeros = fill_gaps(planes, valid, 0), zeros & valid
+        covered = by_rows(valid, ratio).all(3).unflatten(3, (-1, ratio)).all(4)
+    return limits.without_spikes(planes, planes.new_ones(()), zeros)[0], covered
 
 
-def _feathered(usable: Tensor) -> Tensor | float:
-    return 1.0 if usable.all() else smooth(erode(usable.float(), FEATHER + 1), 2 * FEATHER + 1, FEATHER / 2)
+def _feathered(covered: Tensor) -> Tensor:
+    return smooth(erode(covered.float(), FEATHER + 1), 2 * FEATHER + 1, FEATHER / 2)

@@ -21,7 +21,8 @@ from msan.raster.write import BLOCK
 # Output pixels a side, by scale: about 400 input pixels, and a whole number of the file's blocks.
 TILES = {1: 768, 2: 768, 3: 1280, 4: 1536}
 PASS_VALUES = 3 * 1536**2  # that one pass may make. More would take two cores past 1.5 GB
-GUIDED_TILES = {2: 512, 3: 768, 4: 768, 6: 512}  # the guides' pixels a side, by ratio, for the same reason
+GUIDED_TILE = 1024  # the guides' pixels a side, for the same reason
+GUIDED_BANDS = 8  # of a task, which prepares its guides once for them all
 GPU_TILES = 3  # a GPU takes this many a side at once, which fills it as a batch would and wastes less on halos
 GPU_WORKERS = 3  # enough to keep it fed
 FULL_TILES = 2  # more workers than this share the memory of so many tiles,
@@ -138,15 +139,21 @@ class Plan:
 
     @cached_property
     def _passes(self) -> list[Pass]:
-        groups = ((x, group) for x in self.scene.layers for group in band_groups(x.imagery, self.settings.model.bands))
-        return [
-            Pass(layer, group, self._enlarger(group, self.scale * layer.placement.ratio)) for layer, group in groups
-        ]
+        return [each for layer in self.scene.layers for each in self._passes_of(layer)]
 
-    def _enlarger(self, group: BandGroup, factor: int) -> Enlarger | GuidedEnlarger:
+    def _passes_of(self, layer: Layer) -> Iterator[Pass]:
+        factor, guided = self.scale * layer.placement.ratio, []
+        for group in band_groups(layer.imagery, self.settings.model.bands):
+            if factor > 1 and not self.is_baseline and any(self.calibration[n].is_guided for n in group.outputs):
+                guided += group.outputs
+            else:
+                yield Pass(layer, group, self._enlarger(group, factor))
+        for _, positions in band_groups(guided, GUIDED_BANDS):
+            enlarger = GuidedEnlarger.of(self.settings, [self.calibration[n] for n in positions], factor)
+            yield Pass(layer, BandGroup(positions, positions), enlarger)
+
+    def _enlarger(self, group: BandGroup, factor: int) -> Enlarger:
         settings, bands, outputs = self.settings, [self.calibration[n] for n in group.inputs], group.output_planes
-        if factor > 1 and not self.is_baseline and any(band.is_guided for band in bands[outputs]):
-            return GuidedEnlarger.of(settings, bands, outputs, factor)
         factor = factor_for(settings.model, factor)
         return Enlarger(settings.model, bands, factor, outputs, settings.with_uncertainty, self.is_baseline)
 
@@ -174,7 +181,7 @@ class Plan:
         storage = Storage(self.scene.bands)
         side = math.isqrt(TILE_BYTES // (len(storage.bands) * storage.dtype.itemsize))
         guided = [
-            _whole_blocks(GUIDED_TILES[x.ratio] / x.ratio * self.scale * layer.placement.ratio)
+            _whole_blocks(GUIDED_TILE / x.ratio * self.scale * layer.placement.ratio)
             for layer, _, x in self._passes
             if isinstance(x, GuidedEnlarger)
         ]

@@ -66,7 +66,7 @@ class Settings:
         """One that measures what this model needs."""
         if overrides.blur not in ("auto", 0) and not self.model.uses_sensor:
             raise MsanError("A model from the paper's recipe undoes no blur. Leave out --blur.")
-        return Calibrator(overrides, estimate=self.model.uses_sensor)
+        return Calibrator(overrides, estimate=self.model.uses_sensor, copies_finest=self.scale == 1)
 
     @cached_property
     def guided_model(self) -> Model:

@@ -1,9 +1,8 @@
 """Guiding in closed form: a band takes its guides' detail, as far as they explain it on the coarse grid.
 
-Tensors are (image, plane, row, column), and each image is one band with its own guides.
+Tensors are (image, plane, row, column), and each image is one band, in units of its contrast above its darkest ground.
 """
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -12,7 +11,7 @@ import torch
 from torch import Tensor
 
 from msan.sensor import filters
-from msan.sensor.filters import BICUBIC_RADIUS, bicubic, dilate, high_pass, smooth
+from msan.sensor.filters import BICUBIC_RADIUS, bicubic, by_rows, dilate, high_pass, smooth, spread
 from msan.sensor.operator import KERNEL_RADIUS, Sensor
 
 INVERSE_RADIUS = 4
@@ -22,42 +21,36 @@ PROJECTION_RADIUS = KERNEL_RADIUS + LIFT_RADIUS
 
 
 class Window(NamedTuple):
-    """Of a local regression."""
+    """Gaussian, in coarse pixels."""
 
-    sigma: float  # coarse pixels
-    ridge: float  # towards the wider fit, as a share of the guides' usual energy
-    local_ridge: float  # and of their energy in the window
+    sigma: float
+    radius: int
 
     def mean(self, planes: Tensor) -> Tensor:
         return smooth(planes, 2 * self.radius + 1, self.sigma)
 
-    @property
-    def radius(self) -> int:
-        return math.ceil(2 * self.sigma)
 
-
-WINDOWS = Window(2.5, 0.05, 0.1), Window(1.0, 0.05, 0.1)  # each corrects the one before
-NEAR = Window(1.0, 0, 0)
+NEAR, REGRESSION = Window(1.0, 2), Window(1.5, 3)
+# Towards the whole scene's fit, as shares of the guides' usual energy and of their energy in the window.
+RIDGE, LOCAL_RIDGE = 0.02, 0.05
 # Where the guides' detail is this many times the band's own, they show something else: a cloud, or another date.
 FOREIGN = 4
 QUIET = 0.03  # of the band's contrast: detail that is too faint to judge by
+WELL_EXPLAINED = 0.75  # from this share of its detail up, a band's unguided result adds too little for its cost
 
-INJECTION_RADIUS = KERNEL_RADIUS + 2 + sum(window.radius for window in WINDOWS) + BICUBIC_RADIUS
+INJECTION_RADIUS = KERNEL_RADIUS + 3 + 2 * NEAR.radius + REGRESSION.radius
 
 
 @dataclass(frozen=True)
 class Projection:
-    """Parts a fine image into what a sensor records of it, and the rest."""
+    """Gives a fine image the part that a sensor records."""
 
     sensor: Sensor
 
-    def lift(self, coarse: Tensor) -> Tensor:
-        """The smooth fine image that the sensor records as `coarse`."""
-        return bicubic(filters.convolve(coarse, self._inverse), self.sensor.scale)
-
-    def unseen(self, fine: Tensor) -> Tensor:
-        """The detail that leaves no trace on the coarse grid."""
-        return fine - self.lift(self.sensor.reduce(fine))
+    def onto(self, coarse: Tensor, detail: Tensor) -> Tensor:
+        """`detail`, and the smooth image with which the sensor records it as `coarse`."""
+        missing = filters.convolve(coarse - self.sensor.reduce(detail), self._inverse)
+        return bicubic(missing, self.sensor.scale) + detail
 
     @cached_property
     def _inverse(self) -> Tensor:
@@ -69,62 +62,71 @@ class Projection:
 
 
 class Injections(NamedTuple):
-    """Estimates of a band's unseen detail, and what tells how good each is. All are in units of its contrast."""
+    """Estimates of what a band's bicubic enlargement lacks, and what tells how good they are."""
 
-    unguided: Tensor  # fine
-    details: Tensor  # fine: the unguided result's, then the guides' as fitted to the whole scene and in each window
+    band: Tensor
+    detail: Tensor  # fine: the guides'
+    local: Tensor  # fine: the part of that which the local regression adds to the whole scene's
     evidence: Tensor  # coarse: the band's high-pass, then what each of those fits leaves of it
     brightness: Tensor  # coarse: the band's, and how that compares with its guides'
-    mismatch: Tensor  # coarse: the band, less what the sensor would record of the unguided result
-    agreement: Tensor  # coarse: 1, and down to 0 where the guides show something else
-    explained: Tensor  # one value: the share of the band's detail that its guides explain
+    agreement: Tensor  # coarse: 1, and down to 0 where the guides show something else and their detail is withheld
+    fit: Tensor  # two values: the share of the band's detail that its guides explain, and the sensor's certainty
+    unguided: Tensor | None = None  # fine: needed unless the band is well explained
+
+
+class LocalRegression:
+    """On the components of some guides, in a window around each pixel. Its costly part serves all their bands."""
+
+    def __init__(self, components: Tensor, sensor: Sensor) -> None:
+        reduced, count = sensor.reduce(components), components.shape[1]
+        self.details = components - bicubic(reduced, sensor.scale)
+        self.coarse = _finer(high_pass(reduced))
+        rows = [REGRESSION.mean(self.coarse[:, n : n + 1] * self.coarse[:, n:]) for n in range(count)]
+        ridge = RIDGE + LOCAL_RIDGE * sum(row[:, 0] for row in rows) / count
+        for row in rows:
+            row[:, 0] += ridge
+        # Elimination over whole planes is far quicker than a solver for each pixel. Rows run from the diagonal on.
+        for n, row in enumerate(rows):
+            for m in range(1, count - n):
+                rows[n + m] -= row[:, m : m + 1] / row[:, :1] * row[:, m:]
+            row[:, 1:] /= row[:, :1]
+        self._factors = rows
+
+    def weights(self, target: Tensor) -> Tensor:
+        """Of each component, at each pixel."""
+        weights = REGRESSION.mean(self.coarse * target)
+        for n, row in enumerate(self._factors):
+            weights[:, n + 1 :].addcmul_(row[:, 1:], weights[:, n : n + 1], value=-1)
+        for n, row in reversed(list(enumerate(self._factors))):
+            weights[:, n].div_(row[:, 0]).sub_((row[:, 1:] * weights[:, n + 1 :]).sum(1))
+        return weights
 
 
 def inject(
-    band: Tensor, unguided: Tensor, guides: Tensor, slope: float, explained: float, projection: Projection
+    band: Tensor, likeness: Tensor, regression: LocalRegression, sensor: Sensor, fit: tuple[float, float]
 ) -> Injections:
-    """`guides` are mixtures with uncorrelated detail. Over the whole scene, the band's is `slope` times the first's.
+    """`likeness` is the mixture of the guides that fits the band over the whole scene."""
+    scale, reduced = sensor.scale, sensor.reduce(likeness)
+    own, theirs = high_pass(torch.cat([band, reduced], 1)).split(1, 1)
+    energy = NEAR.mean(torch.cat([own, theirs], 1).square_())
+    excess = dilate(energy[:, 1:] / (FOREIGN**2 * (energy[:, :1] + QUIET**2)))
+    agreement = NEAR.mean(excess.square_().add_(1).reciprocal_())
 
-    The darkest ground is 0 in the band and in the guides.
-    """
-    sensor, scale = projection.sensor, projection.sensor.scale
-    recorded, reduced = sensor.reduce(unguided), sensor.reduce(guides)
-    # The finest of the coarse detail is the most like that which is missing.
-    fine, coarse, own = guides - projection.lift(reduced), _finest(reduced), _finest(band)
+    left = own - agreement * theirs
+    finest = _finer(left)
+    weights = regression.weights(finest).mul_(agreement)
+    local = torch.zeros_like(likeness)
+    for weight, component in zip(weights.split(1, 1), regression.details.split(1, 1), strict=True):
+        by_rows(local, scale).addcmul_(by_rows(component, scale), spread(weight, scale))
+    overall = by_rows(likeness - bicubic(reduced, scale), scale)
+    detail = by_rows(local, scale).addcmul(overall, spread(agreement, scale)).flatten(2, 3)
 
-    details = [unguided - projection.lift(recorded), slope * fine[:, :1]]
-    evidence = [own, own - slope * coarse[:, :1]]
-    for window in WINDOWS:
-        weights = _local_regression(evidence[-1], coarse, window)
-        details.append(details[-1] + (bicubic(weights, scale) * fine).sum(1, keepdim=True))
-        evidence.append(evidence[-1] - (weights * coarse).sum(1, keepdim=True))
-
-    levels = (torch.cat([band, slope * reduced[:, :1]], 1).clamp(min=0) + 1).log()
-    brightness = torch.cat([levels[:, :1] / 3, levels[:, :1] - levels[:, 1:]], 1).tanh()
-    theirs, ours = NEAR.mean((slope * coarse[:, :1]).square()), NEAR.mean(own.square()) + QUIET**2
-    agreement = NEAR.mean(1 / (1 + dilate(theirs / (FOREIGN**2 * ours)).square()))
-    share = band.new_full((len(band), 1, 1, 1), explained)
-    return Injections(
-        unguided, torch.cat(details, 1), torch.cat(evidence, 1), brightness, band - recorded, agreement, share
-    )
+    evidence = torch.cat([own, left, finest - (weights * regression.coarse).sum(1, keepdim=True)], 1)
+    levels = torch.cat([band, reduced], 1).clamp_(min=0).add_(1).log_()
+    brightness = torch.cat([levels[:, :1] / 3, levels[:, :1] - levels[:, 1:]], 1).tanh_()
+    return Injections(band, detail, local, evidence, brightness, agreement, band.new_tensor(fit).view(1, -1, 1, 1))
 
 
-def _finest(image: Tensor) -> Tensor:
-    return 1.5 * high_pass(high_pass(image))  # about as strong as one pass
-
-
-def _local_regression(target: Tensor, guides: Tensor, window: Window) -> Tensor:
-    """Each guide's weight at each pixel. Elimination over whole planes is far quicker than a solver for each pixel."""
-    count, planes = guides.shape[1], torch.cat([guides, target], 1)
-    rows = [window.mean(guides[:, n : n + 1] * planes[:, n:]) for n in range(count)]  # from the diagonal on
-    ridge = window.ridge + window.local_ridge * sum(row[:, 0] for row in rows) / count
-    for row in rows:
-        row[:, 0] += ridge
-    for n, row in enumerate(rows):
-        for m in range(1, count - n):
-            rows[n + m] -= row[:, m : m + 1] / row[:, :1] * row[:, m:]
-    weights = guides[:, :0]
-    for row in reversed(rows):
-        known = (row[:, 1:-1] * weights).sum(1, keepdim=True)
-        weights = torch.cat([(row[:, -1:] - known) / row[:, :1], weights], 1)
-    return weights
+def _finer(detail: Tensor) -> Tensor:
+    """The finest of the coarse detail is the most like that which is missing."""
+    return 1.5 * high_pass(detail)  # about as strong as it was

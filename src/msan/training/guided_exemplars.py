@@ -14,16 +14,16 @@ from torch import Tensor
 
 from msan.calibration import TileCalibration
 from msan.model import Model
-from msan.sensor import AVERAGING, Sensor, contrast_of, smooth
-from msan.sensor.injection import Injections, Projection, inject
-from msan.sensor.registration import MAX_SHIFT, register
+from msan.sensor import AVERAGING, Sensor, bicubic, contrast_of, smooth
+from msan.sensor.injection import WELL_EXPLAINED, Injections, LocalRegression, inject
+from msan.sensor.registration import MAX_SHIFT, register, shared_components
 from msan.training.exemplars import MIN_CONTRAST, Family, Pair, observed, random_sensors
 from msan.training.guide_faults import with_faults
 from msan.training.guided_imagery import GuidedImagery
 from msan.training.imagery import Chunk
 from msan.training.recipe import Recipe
 
-POOL, STEPS_PER_CELL = 64, 3
+POOL, STEPS_PER_CELL = 128, 8
 COARSE_SIDE = 32  # of a patch, at most
 BORDER = 2  # coarse pixels of a patch that are not scored
 DARKEST = 0.002  # the quantile that counts as black
@@ -36,10 +36,12 @@ FAMILIES = {
     "averaged overview": Family(0.04, aliasing=(AVERAGING, AVERAGING)),
     "sharpened": Family(0.04, blur=(0.2, 0.5), aliasing=(0, AVERAGING), sharpening=(0.2, 1.5)),
 }
+# Nearly all products with a ratio of 4 are commercial, and their processors sharpen them.
+SHARPENED_RATIO, SHARPENED, SHARPENING = 4, 0.75, (0.1, 0.9)
 NATIVE_BLUR = 0.22, 0.42  # of real imagery on its own grid, with an averaging detector
 SMOOTHING_VARIANCE = 0.55  # of a 3 x 3 Gaussian with a sigma of 1
-PANCHROMATIC = 0.5  # the share of cells without finer bands whose guide is a mixture of their bands
-WIDE_BAND = 0.15  # and of cells with them, whose guides are mixed into one
+PANCHROMATIC = 0.35  # the share of cells without finer bands whose guide is a mixture of their bands
+WIDE_BAND = 0.2  # and of cells with them, whose guides are mixed into one
 
 
 class Exemplar(NamedTuple):
@@ -47,7 +49,6 @@ class Exemplar(NamedTuple):
 
     fine: Tensor
     valid: Tensor
-    coarse: Tensor
     injections: Injections
     optics: Tensor  # (image, 3), as measured
 
@@ -59,7 +60,7 @@ class GuidedExemplars:
     recipe: Recipe
 
     def __post_init__(self) -> None:
-        self._drawn = lru_cache(2 * POOL)(self._draw)
+        self._drawn = lru_cache(3 * POOL // 2)(self._draw)
 
     def for_step(self, count: int, scale: int, seed: int, step: int) -> list[Exemplar]:
         """From a pool that slides along an endless, seeded sequence of cells, which take turns among the scales."""
@@ -74,6 +75,8 @@ class GuidedExemplars:
     @torch.no_grad()
     def of(self, chunk: Chunk, scale: int, rng: np.random.Generator) -> Exemplar:
         device, is_varied = self.unguided.device, self.recipe.sensors == "varied"
+        if chunk.guides is None and rng.random() < PANCHROMATIC:
+            chunk = _with_panchromatic(chunk, rng)
         chunk = _turned(_cropped(chunk, scale, rng), rng)
         fine, valid = chunk.pixels[None], chunk.valid[None]
         sensor = random_sensors(fine[:, :1], scale, rng, FAMILIES) if is_varied else _measured_sensor(chunk, scale)
@@ -83,26 +86,29 @@ class GuidedExemplars:
         else:
             fine, guides = _guiding_one_another(chunk.pixels, sensor, rng)
             valid = valid.all(1, keepdim=True).expand_as(fine)
+        if is_varied and scale == SHARPENED_RATIO and rng.random() < SHARPENED:
+            fine = Sensor.uniform(1, sharpening=rng.uniform(*SHARPENING)).reduce(fine)
         guides = _from_black(with_faults(guides, rng) if is_varied else guides)[None]
 
         noise = np.exp(rng.uniform(np.log(0.002), np.log(0.05))) if is_varied else 0
         pair = observed(_from_black(fine[0])[None], valid, replace(sensor, noise=sensor.noise + noise), rng)
-        unguided = self._unguided(pair, rng)
-        fine, coarse, unguided = (x / pair.unit for x in (pair.fine, pair.coarse, unguided))
+        fine, coarse = pair.fine / pair.unit, pair.coarse / pair.unit
         guides = guides / contrast_of(guides).clamp(min=MIN_CONTRAST)[..., None, None]
-        registrations = register(coarse, guides, valid[..., ::scale, ::scale])
-        projection = Projection(Sensor.uniform(scale, *registrations[0].optics))
+        registrations = [
+            each if max(map(abs, each.shift)) <= MAX_SHIFT else each._replace(shift=(0, 0))
+            for each in register(coarse, guides, valid[..., ::scale, ::scale])
+        ]
+        measured = Sensor.uniform(scale, *registrations[0].optics)
+        regression = LocalRegression(shared_components(registrations, guides, scale), measured)
+        is_needed = min(each.explained for each in registrations) < WELL_EXPLAINED
+        unguided = self._unguided(pair, rng) / pair.unit if is_needed else torch.zeros_like(fine)
         bands = []
-        for n, registration in enumerate(registrations):
-            shift = registration.shift if max(map(abs, registration.shift)) <= MAX_SHIFT else (0, 0)
-            mixed = registration._replace(shift=shift).placed(guides, scale)
-            own = coarse[:, n : n + 1], unguided[:, n : n + 1]
-            bands.append(inject(*own, mixed, registration.slope, registration.explained, projection))
-        fine, valid, coarse = (x.transpose(0, 1).to(device) for x in (fine, valid, coarse))
+        for each, band, alone in zip(registrations, coarse.split(1, 1), unguided.split(1, 1), strict=True):
+            fit = each.explained, each.certainty
+            bands.append(inject(band, each.likeness(guides, scale), regression, measured, fit)._replace(unguided=alone))
         return Exemplar(
-            fine,
-            valid,
-            coarse,
+            fine.transpose(0, 1).to(device),
+            valid.transpose(0, 1).to(device),
             Injections(*(torch.cat(planes).to(device) for planes in zip(*bands, strict=True))),
             torch.tensor([registration.optics for registration in registrations], device=device),
         )
@@ -122,28 +128,29 @@ class GuidedExemplars:
 
 def cut_patches(exemplars: Sequence[Exemplar], side: int, rng: np.random.Generator) -> tuple[Pair, Injections]:
     """One band of each, over at most `side` fine pixels."""
-    scale = exemplars[0].fine.shape[-1] // exemplars[0].coarse.shape[-1]
-    side = min(side // scale, COARSE_SIDE, *(length for x in exemplars for length in x.coarse.shape[2:]))
+    scale = exemplars[0].fine.shape[-1] // exemplars[0].injections.band.shape[-1]
+    side = min(side // scale, COARSE_SIDE, *(length for x in exemplars for length in x.injections.band.shape[2:]))
 
     def cut(exemplar: Exemplar) -> list[Tensor]:
-        count, _, rows, columns = exemplar.coarse.shape
+        count, _, rows, columns = exemplar.injections.band.shape
         band, top, left = (int(rng.integers(end)) for end in (count, rows - side + 1, columns - side + 1))
 
         def patch(planes: Tensor) -> Tensor:
             k = planes.shape[-1] // columns  # 0 for a single value
             return planes[band, :, k * top : k * (top + side), k * left : k * (left + side)] if k else planes[band]
 
-        return [exemplar.optics[band], *map(patch, (*exemplar[:3], *exemplar.injections))]
+        planes = exemplar.fine, exemplar.valid, *exemplar.injections
+        return [exemplar.optics[band], *(patch(each) for each in planes if each is not None)]
 
-    optics, fine, valid, coarse, *planes = map(torch.stack, zip(*map(cut, exemplars), strict=True))
+    optics, fine, valid, *planes = map(torch.stack, zip(*map(cut, exemplars), strict=True))
     injections, edge = Injections(*planes), min(BORDER, side // 4) * scale
     scored = torch.zeros_like(valid)
     scored[..., edge : -edge or None, edge : -edge or None] = True
     blur, aliasing, sharpening = optics.split(1, 1)
     sensor = Sensor(scale, blur, aliasing, sharpening, noise=torch.zeros_like(blur))
-    # Relative to the unguided result's error, so that the loss is the gain over that, whatever the ground.
-    unit = (injections.unguided - fine).square().mean((2, 3), keepdim=True).sqrt().clamp(min=MIN_ERROR)
-    return Pair(fine, valid & scored, coarse, sensor, torch.ones_like(sensor.noise), unit), injections
+    # Relative to bicubic's error, so that the loss is the gain over that, whatever the ground.
+    unit = (bicubic(injections.band, scale) - fine).square().mean((2, 3), keepdim=True).sqrt().clamp(min=MIN_ERROR)
+    return Pair(fine, valid & scored, injections.band, sensor, torch.ones_like(sensor.noise), unit), injections
 
 
 def _measured_sensor(chunk: Chunk, scale: int) -> Sensor:
@@ -177,13 +184,22 @@ def _turned(chunk: Chunk, rng: np.random.Generator) -> Chunk:
     )
 
 
+def _with_panchromatic(chunk: Chunk, rng: np.random.Generator) -> Chunk:
+    """As a product with a panchromatic band would have it: that on this grid, and the bands on one twice as coarse."""
+    rows, columns = (side // 2 * 2 for side in chunk.pixels.shape[1:])
+    pixels, valid = (planes[:, :rows, :columns] for planes in (chunk.pixels, chunk.valid))
+    sensor = Sensor.uniform(2, rng.uniform(*NATIVE_BLUR), rng.uniform(0, AVERAGING))
+    return Chunk(sensor.reduce(pixels[None])[0], valid[:, ::2, ::2], chunk.bands, _mixed(pixels, rng))
+
+
 def _guiding_one_another(bands: Tensor, sensor: Sensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     """Bands to restore and their guides. These keep their real noise and misregistration, which reduction removes."""
-    if len(bands) == 1 or rng.random() < PANCHROMATIC:
-        fine, guides = bands, _mixed(bands, rng)
-    else:  # most often the last, near-infrared, which is the least like the others
-        chosen = len(bands) - 1 if rng.random() < 0.7 else int(rng.integers(len(bands)))
-        fine, guides = bands[chosen : chosen + 1], torch.cat([bands[:chosen], bands[chosen + 1 :]])
+    # Most often the last, near-infrared, which is the least like the others.
+    chosen = len(bands) - 1 if rng.random() < 0.7 else int(rng.integers(len(bands)))
+    fine, guides = (
+        bands[chosen : chosen + 1],
+        torch.cat([bands[:chosen], bands[chosen + 1 :]]) if len(bands) > 1 else bands,
+    )
     # The guides of a softer sensor than the one that recorded these bands would be softer too.
     softer = max(0, float(sensor.blur) ** 2 - rng.uniform(*NATIVE_BLUR) ** 2)
     return fine[None], guides.lerp(smooth(guides[None], 3, 1.0)[0], softer / SMOOTHING_VARIANCE)
