@@ -19,16 +19,24 @@ def repeated(bands, scale):
     return bands.repeat(scale, -1).repeat(scale, -2)
 
 
-def overshoot(coarse, fine):
-    """How far a result leaves the range of its 5 x 5 valid inputs at most, as a share of that range."""
+def beyond(coarse, fine):
+    """How far each pixel of a result leaves the range of its 5 x 5 valid inputs, as a share of that range."""
     scale, values = fine.shape[-1] // coarse.shape[-1], coarse.astype(float)
     least = minimum_filter(values.filled(np.inf), 5, axes=(-2, -1), mode="nearest")
     most = maximum_filter(values.filled(-np.inf), 5, axes=(-2, -1), mode="nearest")
-    blocks = fine.reshape(*coarse.shape[:-1], scale, -1, scale)
-    beyond = np.ma.maximum(blocks.max((-3, -1)) - most, least - blocks.min((-3, -1)))
+    least, most, gaps = (repeated(x, scale) for x in (least, most, np.ma.getmaskarray(coarse)))
     rounding = 1e-6 * np.abs(values).max() * (coarse.dtype.kind == "f")
-    shares = np.ma.masked_where(coarse.mask, beyond - rounding) / np.maximum(most - least, 1e-30)
-    return max(0.0, shares.filled(0).max())
+    excess = np.ma.maximum(fine - most, least - fine) - rounding
+    return np.ma.masked_where(gaps, excess) / np.maximum(most - least, 1e-30)
+
+
+def overshoot(coarse, fine):
+    return max(0.0, beyond(coarse, fine).filled(0).max())
+
+
+def dark_share(coarse, fine):
+    """Of pixels that are under half the least of their 3 x 3 inputs."""
+    return np.mean(fine < repeated(minimum_filter(coarse, 3, axes=(1, 2)), fine.shape[1] // coarse.shape[1]) / 2)
 
 
 def drift(coarse, fine):
@@ -86,8 +94,7 @@ def rims(scenes, methods):
         row(place, "the input", None, label(coarse[3] < coarse[2])[1])
         for name, method in ({"bicubic": bicubic} | methods).items():
             fine = method(coarse, 4)
-            dark = fine < repeated(minimum_filter(coarse, 3, axes=(1, 2)), 4) / 2
-            row(place, name, 1000 * dark.mean(), label(fine[3] < fine[2])[1])
+            row(place, name, 1000 * dark_share(coarse, fine), label(fine[3] < fine[2])[1])
 
 
 def main():

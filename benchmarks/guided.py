@@ -4,21 +4,20 @@ sentinel2   Wald's protocol: the 10 m and 20 m bands are reduced, and the 20 m b
 pan         the same for bands and a panchromatic guide
 true        nothing is reduced: B06, B07 and B8A are guided by B02, B03 and B04, and scored against B08
 faults      `sentinel2` with guides that are spoilt, beside the unguided result
-memory      the peak memory of bringing a whole Sentinel-2 tile's bands to 10 m, over some tiles from its middle
+artefacts   spikes, rims and the effect of one bad pixel, in native stacks
 """
 
-import os
-import subprocess
-import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import rasterio
 from affine import Affine
+from artefacts import SQUARE, beyond, dark_share, repeated
 from common import bicubic, blurred, cropped, header, inner, parser, read, row, signed, stored, write
 from methods import onnx_session
-from scipy.ndimage import gaussian_filter, shift
+from scipy.ndimage import gaussian_filter, maximum_filter, minimum_filter, shift
 from true_pairs import INFRARED, RED_EDGE, misfit, named, registered
 
 import msan
@@ -26,7 +25,6 @@ import msan
 BORDER = 6
 SENTINEL2_SIGMAS = {"DSen2's kernel": 0.5, "the sensor's": 0.85}  # fine pixels
 PAN_SIGMA = 0.425  # coarse pixels
-MEMORY_RASTER, MEMORY_AREA = 3072, 1024  # 10 m pixels a side: four full tiles, with their halos
 VISIBLE = ["B02", "B03", "B04"]
 
 
@@ -181,36 +179,60 @@ def faults(args):
         row(name, *signed(*(np.mean(10 * np.log10(area[0] / area[1])) for area in areas if area)))
 
 
-def memory(args):
-    place = list(sentinel2_places(args.folder))[args.place][0]
-    with tempfile.TemporaryDirectory() as folder:
-        for path in sorted(place.glob("*.tif")):
-            metres, bands = int(path.stem[:-1]), read(path)
-            more = 10 * MEMORY_RASTER // metres - bands.shape[1]
-            bands = np.pad(bands, ((0, 0), (0, more), (0, more)), "symmetric")
-            write(Path(folder, path.name), bands, crs="EPSG:32633", transform=Affine.scale(metres, -metres), tiled=True)
-        near, far = (10 * (MEMORY_RASTER + sign * MEMORY_AREA) // 2 for sign in (-1, 1))
-        options = ["--stack", "--scale", 1, "--bounds", near, -far, far, -near, "-o", Path(folder, "out", "x.tif")]
-        header("Bands", "Threads", "Peak memory, MB")
-        for names in (["10m.tif", "20m.tif"], ["10m.tif", "20m.tif", "60m.tif"]):
-            sources = [Path(folder, name) for name in names]
-            command = [sys.executable, "-m", "msan", "upscale", *sources, *options, "--overwrite", "--quiet"]
-            environment = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
-            process = subprocess.Popen(
-                map(str, command), env=environment | {"OMP_NUM_THREADS": str(args.threads)}, stdout=subprocess.DEVNULL
-            )
-            _, status, usage = os.wait4(process.pid, 0)
-            row(" ".join(names), args.threads, "failed" if status else round(usage.ru_maxrss / 1024))
+def native_stacks(folders):
+    for folder in folders:
+        if any(folder.glob("*/20m.tif")):
+            yield from ((place.name, bands, guides) for place, bands, guides in sentinel2_places(folder))
+        else:
+            for name, ratio, bands, guide in pan_pairs([folder]):
+                yield name, bands, guide[:, : ratio * bands.shape[1], : ratio * bands.shape[2]]
+
+
+def shown_by(guides, ratio):
+    """Within a pixel of a guide's own peaks and pits, which leave the range of its 5 x 5 block means."""
+    means = reduced(guides * 1.0, 0, ratio)
+    least, most = (repeated(pick(means, 5, axes=(1, 2)), ratio) for pick in (minimum_filter, maximum_filter))
+    return maximum_filter(((guides < least) | (guides > most)).any(0), 3)
+
+
+def artefacts(args):
+    header("Native", "Spikes in a million", "Of those, not in a guide", "Greatest overshoot", "Dark pixels in 1,000")
+    stacks = list(native_stacks([args.folder, *args.more]))
+    for name, coarse, guides in stacks:
+        fine = by_msan(coarse, guides, args.model, "guide")
+        shares = beyond(*map(np.ma.masked_invalid, (coarse, fine))).filled(0)
+        unexplained = (shares > 0.5) & ~shown_by(guides, fine.shape[1] // coarse.shape[1])
+        counts = (1e6 * np.mean(x) for x in (shares > 0.5, unexplained))
+        row(name, *(f"{count:.1f}" for count in counts), shares.max(), 1000 * dark_share(coarse, fine))
+    bad_pixels(*stacks[args.place][1:], args.model)
+
+
+def bad_pixels(coarse, guides, model):
+    """Changes count in the RMS step between the first band's neighbouring pixels."""
+    ratio, middle = guides.shape[1] // coarse.shape[1], 4 * SQUARE
+    coarse, guides = coarse[:, : 2 * middle, : 2 * middle], guides[:, : 2 * ratio * middle, : 2 * ratio * middle]
+    clean, step = by_msan(coarse, guides, model, "guide") * 1.0, np.diff(coarse[0] * 1.0).std()
+    around = 0, *[slice(ratio * (middle - SQUARE // 2), ratio * (middle + SQUARE // 2))] * 2
+    itself = 0, *[slice(ratio * middle, ratio * (middle + 1))] * 2
+    header("Bad pixel", "In", "Move of the mean around it, over bicubic's", "Greatest change beside it")
+    for value, where in product((65535, 0), ("a band", "a guide")):
+        spoilt = [coarse.copy(), guides.copy()]
+        bands = spoilt[where == "a guide"]
+        bands[0, bands.shape[1] // 2, bands.shape[2] // 2] = value
+        moved = by_msan(*spoilt, model, "guide") - clean
+        plain = (bicubic(spoilt[0], ratio) * 1.0 - bicubic(coarse, ratio))[around].mean()
+        share = f"{moved[around].mean() / plain:.3f}" if plain else None
+        moved[itself] = 0
+        row(value, where, share, np.abs(moved[around]).max() / step)
 
 
 def main():
-    protocols = {protocol.__name__: protocol for protocol in (sentinel2, pan, true, faults, memory)}
+    protocols = {protocol.__name__: protocol for protocol in (sentinel2, pan, true, faults, artefacts)}
     arguments = parser(__doc__, "a folder for each place: 10m.tif and 20m.tif, or for `pan` coarse.tif and fine.tif")
-    arguments.add_argument("more", nargs="*", type=Path, help="other such, for `pan`")
+    arguments.add_argument("more", nargs="*", type=Path, help="other such, for `pan` and `artefacts`")
     arguments.add_argument("--protocol", choices=protocols, action="append", required=True)
     arguments.add_argument("--dsen2", metavar="FILE", help="DSen2 as ONNX, with the inputs `fine` and `coarse`")
-    arguments.add_argument("--place", type=int, default=1, help="the place for `faults` and `memory`, counted from 0")
-    arguments.add_argument("--threads", type=int, default=2, help="for `memory`")
+    arguments.add_argument("--place", type=int, default=1, help="the place for `faults` and bad pixels, counted from 0")
     args = arguments.parse_args()
     for name in args.protocol:
         protocols[name](args)

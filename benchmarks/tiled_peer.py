@@ -12,17 +12,16 @@ import rasterio
 import torch
 from spandrel.architectures.Compact import Compact
 from spandrel.architectures.SPAN import SPAN
+from timing import AS_MSAN_WRITES, tiles
 
 from msan.model.device import choose_device
 
 warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
 
-TILE, HALO = 512, 16
 NETWORKS = {
     "span": lambda: SPAN(num_in_ch=3, num_out_ch=3, feature_channels=28, upscale=4),
     "compact": lambda: Compact(num_feat=64, num_conv=32, upscale=4),
 }
-AS_MSAN_WRITES = {"tiled": True, "interleave": "band", "compress": "deflate", "zlevel": 1, "predictor": 2}
 
 
 @torch.inference_mode()
@@ -35,12 +34,10 @@ def main(name, form, stand_in, source, result):
         height, width = src.shape
         options = {"dtype": src.dtypes[0], "bigtiff": "if_safer", "num_threads": "all_cpus", **AS_MSAN_WRITES}
         with rasterio.open(result, "w", "GTiff", 4 * width, 4 * height, 3, **options) as dst:
-            for top, left in np.ndindex(-(-height // TILE), -(-width // TILE)):
-                core = [(n * TILE, min(side, (n + 1) * TILE)) for n, side in ((top, height), (left, width))]
-                held = [(max(0, a - HALO), min(side, b + HALO)) for (a, b), side in zip(core, src.shape, strict=True)]
-                tile = torch.from_numpy(src.read(window=tuple(held)))[None] / 65535
+            for core, held, within in tiles(src.shape):
+                tile = torch.from_numpy(src.read(window=held))[None] / 65535
                 fine = network(tile.to(dtype, memory_format=layout))[0]
-                rows, columns = (slice(4 * (a - h), 4 * (b - h)) for (a, b), (h, _) in zip(core, held, strict=True))
+                rows, columns = (slice(4 * axis.start, 4 * axis.stop) for axis in within)
                 values = fine[:, rows, columns].float().mul_(65535).clamp_(0, 65535).round_().to(torch.uint16)
                 _, tile_height, tile_width = values.contiguous().shape
                 dst.write(pixels[:, :tile_height, :tile_width], window=tuple((4 * a, 4 * b) for a, b in core))

@@ -10,6 +10,9 @@ from pathlib import Path
 import numpy as np
 import rasterio
 
+AS_MSAN_WRITES = {"tiled": True, "interleave": "band", "compress": "deflate", "zlevel": 1, "predictor": 2}
+TILE, HALO = 512, 16  # of a peer's loop
+
 
 def parser(description):
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
@@ -26,6 +29,14 @@ def mirrored(scene, path, side, bands=3, start=0, driver="GTiff", **options):
         for top in range(0, side, 256):
             file.write(ground[:, rows[top : top + 256]][..., columns], window=((top, min(side, top + 256)), (0, side)))
     return path
+
+
+def tiles(shape):
+    """For a peer's loop, as rows and columns: each tile, that with its halo, and the tile's place within this."""
+    for corner in np.ndindex(*(-(-side // TILE) for side in shape)):
+        core = [(n * TILE, min(side, (n + 1) * TILE)) for n, side in zip(corner, shape, strict=True)]
+        held = [(max(0, a - HALO), min(side, b + HALO)) for (a, b), side in zip(core, shape, strict=True)]
+        yield tuple(core), tuple(held), [slice(a - h, b - h) for (a, b), (h, _) in zip(core, held, strict=True)]
 
 
 def timed(*arguments):
