@@ -49,6 +49,13 @@ def registered(fine, plain):
     return shifted(minimize(lambda shift: error(shifted(shift)), [0, 0], method="Nelder-Mead", options=options).x)
 
 
+def scorer(coarse, fine):
+    """A function from an enlargement of `coarse` to its gain."""
+    fine = registered(fine, plain := bicubic(coarse, len(fine) // coarse.shape[1]))
+    baseline = misfit(plain)(fine)
+    return lambda result: 10 * np.log10(baseline / misfit(result)(fine))
+
+
 def main():
     arguments = comparing(
         __doc__, "a folder for each pair: coarse.tif and fine.tif, or Sentinel-2's 20m.tif and 10m.tif"
@@ -59,10 +66,8 @@ def main():
 
     header("Pair", "Scale", *methods)
     for name, coarse, fine in (pair for folder in (args.folder, *args.more) for pair in pairs_in(folder)):
-        scale = len(fine) // coarse.shape[1]
-        fine = registered(fine, plain := bicubic(coarse, scale))
-        errors = np.array([misfit(method(coarse, scale))(fine) for method in methods.values()])
-        row(name, scale, *signed(*10 * np.log10(misfit(plain)(fine) / errors)))
+        scale, score = len(fine) // coarse.shape[1], scorer(coarse, fine)
+        row(name, scale, *signed(*(score(method(coarse, scale)) for method in methods.values())))
 
 
 if __name__ == "__main__":

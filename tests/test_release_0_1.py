@@ -60,6 +60,15 @@ def test_an_interrupted_run_from_the_bundled_model_resumes(caplog):
     torch.testing.assert_close(ours["generator.fuse.weight"], theirs["generator.fuse.weight"], atol=0.02, rtol=0)
 
 
+def test_it_is_finished_with_the_defaults_that_it_began_with():
+    Path("m.run").mkdir()
+    Path("adapting.pt").rename("m.run/checkpoint.pt")
+    for name, steps in [("m", 40), ("new", 1)]:
+        msan.train("scene.tif", name, steps=steps, config={"patch": 16, "batch": 2}, **EXACT)
+    old, new = (msan.load_model(name).card.provenance["settings"]["stages"]["content"] for name in ("m", "new"))
+    assert old["adaptation"] == 0.1 != new["adaptation"]
+
+
 def test_an_interrupted_run_resumes_with_its_own_command_only(caplog):
     Path("m.run").mkdir()
     Path("checkpoint.pt").rename("m.run/checkpoint.pt")

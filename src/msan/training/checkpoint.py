@@ -16,6 +16,18 @@ from msan.model.migration import FORMAT_1_BANDS, conditions_from_format_1, weigh
 
 FORMAT = 2
 
+# Where a recipe's defaults differed in release 0.1. A run that it started is finished with those.
+_PAPER_WEIGHTS = {"pcc1": 1, "pcc2": 1}
+DEFAULTS_IN_FORMAT_1: dict[str, dict[str, Any]] = {
+    "faithful": {"stages": {"content": {"adaptation": 0.1}}},
+    "paper": {
+        "stages": {
+            "perceptual": {"losses": _PAPER_WEIGHTS},
+            "adversarial": {"losses": _PAPER_WEIGHTS | {"total_variation": 0.01}},
+        }
+    },
+}
+
 
 @dataclass
 class State:

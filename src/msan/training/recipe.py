@@ -152,12 +152,14 @@ class Recipe(Settings):
         return self.changed({"stages": {name: {"losses": {loss: 0}} for name in self.stages}})
 
 
-def load_recipe(name: str, config: StrPath | dict[str, Any] | None = None) -> Recipe:
-    """A built-in recipe, with the settings of a TOML file or a dictionary laid over it."""
+def load_recipe(
+    name: str, config: StrPath | dict[str, Any] | None = None, defaults: dict[str, Any] | None = None
+) -> Recipe:
+    """A built-in recipe, with other `defaults` and then a TOML file or a dictionary laid over it."""
     names = sorted(path.stem for path in RECIPES.glob("*.toml"))
     if name not in names:
         raise MsanError(f"There is no recipe {name!r}. Choose among {', '.join(names)}.")
-    recipe = Recipe.model_validate(_read(RECIPES / f"{name}.toml"))
+    recipe = Recipe.model_validate(_merged(_read(RECIPES / f"{name}.toml"), defaults or {}))
     if isinstance(config, dict):
         return recipe.changed(config, "In the config")
     return recipe.changed(_read(Path(config)), f"In {config}") if config else recipe

@@ -19,7 +19,7 @@ from msan.model import BANDS, GUIDED, Card, Model, Precision, build, load_model
 from msan.options import Bands, Blur, Bounds, Guide, Negatives, Nodata, Overrides, Reading, Role
 from msan.progress import OnProgress, silent
 from msan.raster import Scene, Sources, discover, open_scenes, session
-from msan.training.checkpoint import State
+from msan.training.checkpoint import DEFAULTS_IN_FORMAT_1, State
 from msan.training.guided_exemplars import GuidedExemplars
 from msan.training.guided_imagery import GuidedImagery
 from msan.training.identity import RunIdentity
@@ -124,26 +124,39 @@ def train(
     reading = Reading.checked(bands, bounds, nodata, roles, stack, mosaic, guide, geographic, aoi, mask, mask_clouds)
     overrides = Overrides.checked(blur, negatives, calibration)
     choices = {"size": size, "scales": None if scale is None else [scale]}
-    plan = load_recipe(recipe, config).changed({key: value for key, value in choices.items() if value is not None})
+    choices = {key: value for key, value in choices.items() if value is not None}
+    plan = load_recipe(recipe, config).changed(choices)
     if model and from_scratch:
         raise MsanError("--model names weights to start from, so it does not combine with --from-scratch.")
     if references and "pdc" not in plan.losses | load_recipe(recipe).losses:
         raise MsanError(f"The {recipe} recipe uses no references. Leave out --references, or choose --recipe sharp.")
     start = None if from_scratch else _start(plan, model, size)
-    plan = _feasible(plan.changed({"size": start.card.size}) if start else plan, references, seed)
+    choices |= {"size": start.card.size} if start else {}
+    plan, plan_in_format_1 = (
+        _feasible(load_recipe(recipe, config, defaults).changed(choices), references, seed)
+        for defaults in (None, DEFAULTS_IN_FORMAT_1.get(recipe))
+    )
     budget = _budget(plan, minutes, steps)
     where, dtype = training_device(device, precision)
     calibrator = Calibrator(overrides, estimate=plan.sensors == "calibrated")
-    settings = plan.model_dump(mode="json", by_alias=True)
-    provenance = {"recipe": recipe, "settings": settings, "seed": seed, "start": start.identity if start else None}
 
     with session(), process_group(where) as processes:
         scenes = _scenes(imagery, reading)
         sharp_scenes = _scenes(references, Reading()) if references and "pdc" in plan.losses else []
         refuse_to_replace(path, identities(p for scene in scenes + sharp_scenes for p in scene.paths), overwrite)
-        identity = RunIdentity(provenance, budget, scenes + sharp_scenes, reading, calibrator, start if model else None)
-        unfinished = processes.broadcast(bands_of_unfinished(path, identity) if processes.is_leader else None)
-        network = _network(plan, start, unfinished, seed, provenance | {"msan": VERSION})
+
+        def identity_with(plan: Recipe) -> RunIdentity:
+            settings, origin = plan.model_dump(mode="json", by_alias=True), start.identity if start else None
+            provenance = {"recipe": recipe, "settings": settings, "seed": seed, "start": origin}
+            return RunIdentity(provenance, budget, scenes + sharp_scenes, reading, calibrator, start if model else None)
+
+        def bands_if_unfinished(plan: Recipe) -> int | None:
+            return processes.broadcast(bands_of_unfinished(path, identity_with(plan)) if processes.is_leader else None)
+
+        if not (unfinished := bands_if_unfinished(plan)) and (unfinished := bands_if_unfinished(plan_in_format_1)):
+            plan = plan_in_format_1
+        identity = identity_with(plan)
+        network = _network(plan, start, unfinished, seed, identity.provenance | {"msan": VERSION})
 
         guided = _guided_exemplars(plan, scenes, calibrator, processes.device, dtype) if network.takes_guides else None
         patch = max(stage.patch or plan.patch for stage in plan.active.values())
