@@ -10,6 +10,7 @@ import rasterio
 from affine import Affine
 from helpers import PLACE, degraded, gain, imagery, read, repeated, run, upscale, upscaled, write
 from scipy.ndimage import gaussian_filter
+from skimage import data
 from test_no_harm import terrain, unsharp_masked
 
 import msan
@@ -45,11 +46,13 @@ def test_it_reads_sharpening_and_gains_by_it():
     assert gain(upscaled(coarse, scale=2), coarse, TRUTH) > gain(upscaled(coarse, scale=2, blur=0), coarse, TRUTH) + 1
 
 
-@pytest.mark.parametrize("amount", [0.2, 0.35, 0.5, 0.7, 1])
-def test_sharpening_too_faint_to_be_sure_of_does_no_harm(amount):
-    plain = degraded(TRUTH, 2).astype("float32")
+@pytest.mark.parametrize("amount", [0.2, 0.3, 0.5, 0.8])
+@pytest.mark.parametrize("ground", [data.grass, data.gravel])
+def test_sharpening_too_faint_to_be_sure_of_does_no_harm(ground, amount):
+    truth = ground()[None, :256, :256].astype("float32")
+    plain = degraded(truth, 2).astype("float32")
     coarse = plain + amount * (plain - gaussian_filter(plain, (0, 1.5, 1.5)))
-    assert gain(upscaled(coarse, scale=2), coarse, TRUTH) > 0
+    assert gain(upscaled(coarse, scale=2), coarse, truth) > 0.5
 
 
 def test_bands_are_treated_alike_unless_one_clearly_differs():
