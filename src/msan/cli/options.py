@@ -29,7 +29,7 @@ def _number_or(word: str) -> Callable[[str], float | str]:
         try:
             return word if text.lower() == word else float(text)
         except ValueError:
-            raise ValueError(f"{text!r} is neither a number nor '{word}'.") from None
+            raise click.BadParameter(f"{text!r} is neither a number nor '{word}'.") from None
 
     return parse
 
