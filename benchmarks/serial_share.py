@@ -1,6 +1,8 @@
-"""How much of a run only one core can do, and what that leaves to gain from more cores."""
+"""How much of a run only one core can do, and what that leaves to gain from more cores.
 
-import os
+It starts as many workers as --cores says, however few cores the machine has. So the memory is that of such a machine.
+"""
+
 import subprocess
 import sys
 import tempfile
@@ -11,28 +13,28 @@ from timing import mirrored, parser
 
 # The main thread starts up, reads, and hands tiles to the writer. Other threads calibrate, enlarge and compress.
 CLOCKED = """
-import sys, time
+import resource, sys, time, torch
 from msan.cli import main
-main(sys.argv[1:], standalone_mode=False)
-print(time.thread_time(), time.process_time())
+torch.set_num_threads(int(sys.argv[1]))
+main(sys.argv[2:], standalone_mode=False)
+print(time.thread_time(), time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9)
 """
 
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--sides", type=int, nargs="+", default=[1024, 3072, 6144])
-    arguments.add_argument("--cores", type=int, default=16)
+    arguments.add_argument("--side", type=int, default=3072)
+    arguments.add_argument("--cores", type=int, nargs="+", default=[2, 4, 16])
     args = arguments.parse_args()
 
-    header("Three bands, x4", "Core-seconds", "In the main thread", f"Speed-up that allows on {args.cores} cores")
+    header("Cores", "Core-seconds", "In the main thread", "Seconds, at best", "Peak GB")
     with tempfile.TemporaryDirectory() as folder:
-        for side in args.sides:
-            source, result = mirrored(args.scene, Path(folder, "in.tif"), side, tiled=True), Path(folder, "out.tif")
-            command = [sys.executable, "-c", CLOCKED, "upscale", source, "-o", result, "--quiet", "--overwrite"]
-            printed = subprocess.check_output(command, env=os.environ | {"OMP_NUM_THREADS": "2"}, text=True)
-            serial, total = map(float, printed.split()[-2:])
-            share = serial / total
-            row(f"{side} px", f"{total:.1f}", f"{share:.0%}", f"{1 / (share + (1 - share) / args.cores):.1f}")
+        source, result = mirrored(args.scene, Path(folder, "in.tif"), args.side, 4, tiled=True), Path(folder, "out.tif")
+        for cores in args.cores:
+            command = [sys.executable, "-c", CLOCKED, str(cores), "upscale", source, "-o", result, "-q", "--overwrite"]
+            serial, total, memory = map(float, subprocess.check_output(command, text=True).split()[-3:])
+            seconds = serial + (total - serial) / cores
+            row(cores, f"{total:.1f}", f"{serial / total:.0%}", f"{seconds:.1f}", memory)
 
 
 if __name__ == "__main__":

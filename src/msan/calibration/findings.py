@@ -92,7 +92,7 @@ def _optics(band: BandCalibration, blur: float) -> str:
         return "no blur is undone, because there is no sharp edge to measure it on"
     source = SOURCES.get(band.evidence, "calibrated")
     if band.sharpening > NOTICEABLE_SHARPENING:
-        return f"the imagery was sharpened before, as {source}, so it is sharpened less"
+        return f"the imagery looks sharpened already, as {source}, so it is sharpened less"
     if not round(blur, 2):
         return f"the sensor has no blur to undo, as {source}"
     return f"the sensor's blur is undone; its sigma is {blur:.2f} px, as {source}"

@@ -144,9 +144,10 @@ def _held(fine: Tensor, shown: Tensor, bounds: Bounds, ratio: int) -> Tensor:
 def _standardised(guides: Planes, guidance: Guidance, device: torch.device) -> tuple[Tensor, Tensor]:
     """As they were registered and without hot and dead pixels, and the input pixels that they all cover."""
     used, ratio = guidance.used_guides, guidance.ratio
-    values, valid = (planes[:, used].to(device) for planes in guides)
+    values, valid = (planes[:, used] for planes in guides)
     black, contrast = values.new_tensor([guidance.guides_black, guidance.guides_contrast])[:, used, None, None]
-    zeros, planes = values == 0, values.sub_(black).div_(contrast).float()
+    # Only now to the device, since the values may be float64, which MPS lacks.
+    valid, zeros, planes = (x.to(device) for x in (valid, values == 0, values.sub_(black).div_(contrast).float()))
     covered = valid.new_ones(())
     if not (valid.numpy(force=True).all() and max(-planes.min(), planes.max()) < STAND_IN):
         valid = (valid & (planes.abs() < STAND_IN)).all(1, keepdim=True)

@@ -170,7 +170,7 @@ class Plan:
         """In output pixels."""
         if self.settings.tile or self._is_on_gpu:
             return self.full_tile_side
-        shared = self.full_tile_side * math.sqrt(FULL_TILES / threads.available_workers())
+        shared = self.full_tile_side * math.sqrt(FULL_TILES / threads.available_workers()) // BLOCK * BLOCK
         return min(self.full_tile_side, _whole_blocks(max(shared, MIN_TILE * self.scale)))
 
     @cached_property

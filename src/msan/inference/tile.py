@@ -122,7 +122,7 @@ def bounds_of(
     calm = torch.addcmul(low, image[:, bands], span).where(spikes if valid is None else spikes | ~valid, values)
     spikes = spikes if valid is None else spikes & valid
     is_index = (low >= -1) & (low < 0) & (low + span <= 1)
-    bounds = rule(calm, valid, dark, bright=torch.where(is_index, 1, math.inf))
+    bounds = rule(calm, valid, dark, bright=torch.where(is_index, 1.0, math.inf))
     return tuple(values.where(spikes, bound).maximum(floor) for bound in bounds)
 
 

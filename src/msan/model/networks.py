@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from msan.model.card import Card
+from msan.model.device import using
 from msan.model.generator import Generator
 from msan.sensor import Sensor
 from msan.sensor.filters import by_rows, spread
@@ -63,7 +64,8 @@ class Model(nn.Module):
 
     @property
     def identity(self) -> str:
-        return digest(self.state_dict())[:IDENTITY_DIGITS]
+        with using(self.device):
+            return digest(self.state_dict())[:IDENTITY_DIGITS]
 
     @property
     def device(self) -> torch.device:
@@ -71,7 +73,8 @@ class Model(nn.Module):
 
     def placed(self, device: torch.device, precision: torch.dtype) -> "Model":
         self.precision = precision
-        return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        with using(device):
+            return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.precision, enabled=self.precision != torch.float32)
