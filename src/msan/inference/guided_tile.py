@@ -153,7 +153,9 @@ def _standardised(guides: Planes, guidance: Guidance, device: torch.device) -> t
         valid = (valid & (planes.abs() < STAND_IN)).all(1, keepdim=True)
         planes, zeros = fill_gaps(planes, valid, 0), zeros & valid
         covered = by_rows(valid, ratio).all(3).unflatten(3, (-1, ratio)).all(4)
-    return limits.without_spikes(planes, planes.new_ones(()), zeros)[0], covered
+    for plane, is_zero in zip(planes.split(1, 1), zeros.split(1, 1), strict=True):  # singly, they stay in the cache
+        plane.copy_(limits.without_spikes(plane, plane.new_ones(()), is_zero)[0])
+    return planes, covered
 
 
 def _feathered(covered: Tensor) -> Tensor:

@@ -50,7 +50,7 @@ class Projection:
     def onto(self, coarse: Tensor, detail: Tensor) -> Tensor:
         """`detail`, and the smooth image with which the sensor records it as `coarse`."""
         missing = filters.convolve(coarse - self.sensor.reduce(detail), self._inverse)
-        return bicubic(missing, self.sensor.scale) + detail
+        return bicubic(missing, self.sensor.scale).add_(detail)
 
     @cached_property
     def _inverse(self) -> Tensor:

@@ -33,7 +33,7 @@ MOST = torch.tensor([1, POINT_SAMPLING, 4, MAX_SHIFT, MAX_SHIFT, MAX_SOFTNESS, M
 LONGEST_STEP = torch.tensor([0.1, 0.3, 0.7, 0.4, 0.4, 1, 1])
 SHIFT, SOFTNESS = [3, 4], [5, 6]
 # The optics nearly stand in for one another, so each further one must take this share off what is unexplained.
-SIMPLEST_FIRST, WORTHWHILE = ([0, *SHIFT], [0, 1, *SHIFT], [0, 1, 2, *SHIFT]), 0.06
+SIMPLEST_FIRST, WORTHWHILE = ([0, *SHIFT], [0, 1, *SHIFT], [0, 1, 2, *SHIFT]), 0.04
 # Other ground passes for other optics, so fitted ones count from the first explained share, fully at the second.
 OPTICS_TOLD = 0.65, 0.88
 NUDGE = 2e-3  # for derivatives

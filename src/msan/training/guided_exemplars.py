@@ -30,10 +30,11 @@ DARKEST = 0.002  # the quantile that counts as black
 MIN_ERROR = 0.02  # of the contrast, so that patches without any do not rule the loss
 
 FAMILIES = {
-    "optics and an averaging detector": Family(0.72, blur=(0.18, 0.5), aliasing=(AVERAGING, AVERAGING)),
-    "resampled": Family(0.14, blur=(0.1, 0.45), aliasing=(0, AVERAGING), sharpening=(-0.2, 0.1)),
-    "bicubic reduction": Family(0.06),
-    "averaged overview": Family(0.04, aliasing=(AVERAGING, AVERAGING)),
+    "optics and an averaging detector": Family(0.6, blur=(0.18, 0.48), aliasing=(AVERAGING, AVERAGING)),
+    "as Sentinel-2 measures": Family(0.18, blur=(0.48, 0.58), aliasing=(0.3, AVERAGING), sharpening=(0.55, 0.95)),
+    "resampled": Family(0.1, blur=(0.1, 0.45), aliasing=(0, AVERAGING), sharpening=(-0.2, 0.1)),
+    "bicubic reduction": Family(0.05),
+    "averaged overview": Family(0.03, aliasing=(AVERAGING, AVERAGING)),
     "sharpened": Family(0.04, blur=(0.2, 0.5), aliasing=(0, AVERAGING), sharpening=(0.2, 1.5)),
 }
 # Nearly all products with a ratio of 4 are commercial, and their processors sharpen them.
@@ -201,7 +202,7 @@ def _guiding_one_another(bands: Tensor, sensor: Sensor, rng: np.random.Generator
         torch.cat([bands[:chosen], bands[chosen + 1 :]]) if len(bands) > 1 else bands,
     )
     # The guides of a softer sensor than the one that recorded these bands would be softer too.
-    softer = max(0, float(sensor.blur) ** 2 - rng.uniform(*NATIVE_BLUR) ** 2)
+    softer = max(0, float(sensor.softness) - rng.uniform(*NATIVE_BLUR) ** 2)
     return fine[None], guides.lerp(smooth(guides[None], 3, 1.0)[0], softer / SMOOTHING_VARIANCE)
 
 
