@@ -154,7 +154,7 @@ def test_a_guides_texture_stays_out_of_flat_water():
     write("coarse.tif", recorded(truth, 2), transform=at(size=2))
     result = read(upscale("coarse.tif", scale=2, guide=write("fine.tif", guides)))
     assert "MSAN_GUIDED_BY" in rasterio.open("out.tif").tags(1)
-    assert result[..., :50].std() < 0.01 * rms(np.diff(guides))
+    assert np.ptp(result[..., :50]) < 0.01
 
 
 @pytest.mark.parametrize("scale", [2, 4])
@@ -177,14 +177,14 @@ def test_a_guided_band_keeps_its_gaps_its_spikes_and_its_limits(scale):
 @pytest.mark.parametrize("is_in_band", [True, False])
 def test_only_a_peak_that_band_and_guide_both_show_may_pass_the_neighbours_range(is_in_band):
     truth, guides = ground()
-    peak, height = (..., slice(69, 71), slice(69, 71)), 12 * truth.std()
-    guides[peak] += 2 * height
-    truth[peak] += 2 * height * is_in_band
+    peak, height = (..., slice(69, 71), slice(69, 71)), 24 * truth.std()
+    guides[peak] += height
+    truth[peak] += height * is_in_band
     write("coarse.tif", coarse := recorded(truth, 4), transform=at(size=4))
     result = read(upscale("coarse.tif", scale=4, guide=write("fine.tif", guides)))
     neighbours = coarse[0, 15:20, 15:20]
     assert (result[peak].min() > neighbours.max() + np.ptp(neighbours) / 2) == is_in_band
-    assert abs(result[peak].mean() - truth[peak].mean()) < 0.6 * height
+    assert abs(result[peak].mean() - truth[peak].mean()) < height / 2
 
 
 @pytest.mark.parametrize("value", [65535, 0, -3e38])

@@ -20,6 +20,7 @@ from msan.sensor.registration import LANCZOS_RADIUS, shared_components
 
 FEATHER = 2  # input pixels over which trust returns beside a gap in the guides
 RIM = 0.51  # of the least 3 x 3 input: darker than this beside a shore is more often ringing than ground
+FURTHEST = 3  # times the 5 x 5 range beyond it, whatever the guides show: so flat and saturated ground stays flat
 STAND_IN = 1e6  # contrasts from a guide's darkest ground: further than this is an undeclared gap
 
 
@@ -130,7 +131,9 @@ def _rule(image: Tensor, valid: Tensor | None, dark: Tensor, bright: Tensor) -> 
     margin, darkest = limits.OVERSHOOT * (most - least), least.minimum(dark)
     lowest = darkest - limits.DARKENING * darkest.clamp(min=0)
     lowest = lowest.maximum(RIM * erode(image)).where(darkest > 0, lowest)
-    return Bounds(least - margin, most + margin, lowest, most.maximum(bright))
+    reach = FURTHEST * (most - least)
+    lowest, highest = lowest.maximum(least - reach), most.maximum(bright).minimum(most + reach)
+    return Bounds(least - margin, most + margin, lowest, highest)
 
 
 def _held(fine: Tensor, shown: Tensor, bounds: Bounds, ratio: int) -> Tensor:

@@ -30,18 +30,17 @@ DARKEST = 0.002  # the quantile that counts as black
 MIN_ERROR = 0.02  # of the contrast, so that patches without any do not rule the loss
 
 FAMILIES = {
-    "optics and an averaging detector": Family(0.6, blur=(0.18, 0.48), aliasing=(AVERAGING, AVERAGING)),
-    "as Sentinel-2 measures": Family(0.18, blur=(0.48, 0.58), aliasing=(0.3, AVERAGING), sharpening=(0.55, 0.95)),
-    "resampled": Family(0.1, blur=(0.1, 0.45), aliasing=(0, AVERAGING), sharpening=(-0.2, 0.1)),
-    "bicubic reduction": Family(0.05),
-    "averaged overview": Family(0.03, aliasing=(AVERAGING, AVERAGING)),
+    "optics and an averaging detector": Family(0.72, blur=(0.18, 0.5), aliasing=(AVERAGING, AVERAGING)),
+    "resampled": Family(0.14, blur=(0.1, 0.45), aliasing=(0, AVERAGING), sharpening=(-0.2, 0.1)),
+    "bicubic reduction": Family(0.06),
+    "averaged overview": Family(0.04, aliasing=(AVERAGING, AVERAGING)),
     "sharpened": Family(0.04, blur=(0.2, 0.5), aliasing=(0, AVERAGING), sharpening=(0.2, 1.5)),
 }
 # Nearly all products with a ratio of 4 are commercial, and their processors sharpen them.
 SHARPENED_RATIO, SHARPENED, SHARPENING = 4, 0.75, (0.1, 0.9)
 NATIVE_BLUR = 0.22, 0.42  # of real imagery on its own grid, with an averaging detector
 SMOOTHING_VARIANCE = 0.55  # of a 3 x 3 Gaussian with a sigma of 1
-PANCHROMATIC = 0.35  # the share of cells without finer bands whose guide is a mixture of their bands
+PANCHROMATIC = 0.45  # the share of cells without finer bands whose guide is a mixture of their bands
 WIDE_BAND = 0.2  # and of cells with them, whose guides are mixed into one
 
 

@@ -10,7 +10,7 @@ from msan.raster import Guides, Scene
 from msan.sensor import SCALES
 from msan.training.imagery import Chunk, Image, Imagery
 
-WITH_GUIDES = 0.5  # the share of draws from bands that have finer ones, when others are drawn too
+WITH_GUIDES = 0.55  # the share of draws from bands that have finer ones, when others are drawn too
 
 
 class GuidedImagery(Imagery):
