@@ -14,10 +14,10 @@ from pathlib import Path
 import numpy as np
 import rasterio
 from affine import Affine
-from artefacts import SQUARE, beyond, dark_share, repeated
+from artefacts import SQUARE, beyond, dark_share
 from common import bicubic, blurred, cropped, header, inner, parser, read, row, signed, stored, write
 from methods import onnx_session
-from scipy.ndimage import gaussian_filter, maximum_filter, minimum_filter, shift
+from scipy.ndimage import gaussian_filter, shift
 from true_pairs import INFRARED, RED_EDGE, misfit, named, registered
 
 import msan
@@ -188,22 +188,14 @@ def native_stacks(folders):
                 yield name, bands, guide[:, : ratio * bands.shape[1], : ratio * bands.shape[2]]
 
 
-def shown_by(guides, ratio):
-    """Within a pixel of a guide's own peaks and pits, which leave the range of its 5 x 5 block means."""
-    means = reduced(guides * 1.0, 0, ratio)
-    least, most = (repeated(pick(means, 5, axes=(1, 2)), ratio) for pick in (minimum_filter, maximum_filter))
-    return maximum_filter(((guides < least) | (guides > most)).any(0), 3)
-
-
 def artefacts(args):
-    header("Native", "Spikes in a million", "Of those, not in a guide", "Greatest overshoot", "Dark pixels in 1,000")
+    header("Native", "Spikes in a million", "Greatest overshoot", "Dark pixels in 1,000", "Drift")
     stacks = list(native_stacks([args.folder, *args.more]))
     for name, coarse, guides in stacks:
         fine = by_msan(coarse, guides, args.model, "guide")
         shares = beyond(*map(np.ma.masked_invalid, (coarse, fine))).filled(0)
-        unexplained = (shares > 0.5) & ~shown_by(guides, fine.shape[1] // coarse.shape[1])
-        counts = (1e6 * np.mean(x) for x in (shares > 0.5, unexplained))
-        row(name, *(f"{count:.1f}" for count in counts), shares.max(), 1000 * dark_share(coarse, fine))
+        drift = np.abs(fine.mean((1, 2), float) / coarse.mean((1, 2), float) - 1).max()  # of the worst band's mean
+        row(name, f"{1e6 * np.mean(shares > 0.5):.1f}", shares.max(), 1000 * dark_share(coarse, fine), f"{drift:.2%}")
     bad_pixels(*stacks[args.place][1:], args.model)
 
 

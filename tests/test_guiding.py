@@ -59,7 +59,7 @@ def test_a_stack_at_scale_1_copies_the_finest_bands_and_guides_the_others(ratio)
     np.testing.assert_array_equal(result[1:], read("fine.tif"))
     alone = read(upscale(sources, stack=True, scale=1, guide="none"))[:1]
     assert gain(result[:1], coarse, truth) > gain(alone, coarse, truth) + 5
-    assert result[0].mean() == pytest.approx(coarse.mean(), rel=1e-3)
+    assert result[0].mean() == pytest.approx(coarse.mean(), rel=5e-3)  # the limit cuts the tops off bright dots
     assert rms(recorded(result[:1], ratio) - coarse) < 0.15 * rms(np.diff(coarse))
 
 
@@ -175,7 +175,7 @@ def test_a_guided_band_keeps_its_gaps_its_spikes_and_its_limits(scale):
 
 
 @pytest.mark.parametrize("is_in_band", [True, False])
-def test_only_a_peak_that_band_and_guide_both_show_may_pass_the_neighbours_range(is_in_band):
+def test_a_peak_in_a_guide_takes_no_pixel_past_its_neighbours_range(is_in_band):
     truth, guides = ground()
     peak, height = (..., slice(69, 71), slice(69, 71)), 24 * truth.std()
     guides[peak] += height
@@ -183,8 +183,8 @@ def test_only_a_peak_that_band_and_guide_both_show_may_pass_the_neighbours_range
     write("coarse.tif", coarse := recorded(truth, 4), transform=at(size=4))
     result = read(upscale("coarse.tif", scale=4, guide=write("fine.tif", guides)))
     neighbours = coarse[0, 15:20, 15:20]
-    assert (result[peak].min() > neighbours.max() + np.ptp(neighbours) / 2) == is_in_band
-    assert abs(result[peak].mean() - truth[peak].mean()) < height / 2
+    assert result[peak].max() <= neighbours.max() + np.ptp(neighbours) / 2
+    assert (result[peak].min() > neighbours.max()) == is_in_band
 
 
 @pytest.mark.parametrize("value", [65535, 0, -3e38])

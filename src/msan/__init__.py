@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from msan.cli.terminal import show_progress
     from msan.errors import MsanError
-    from msan.evaluation import Evaluation, evaluate
+    from msan.evaluation import Evaluation
+    from msan.evaluation.evaluate import evaluate
     from msan.exporting import export
-    from msan.inference import Upscaled, upscale
+    from msan.inference import Upscaled
+    from msan.inference.upscale import upscale
     from msan.inspection import info
     from msan.model import Model, load_model
     from msan.progress import Progress
     from msan.sample import demo
-    from msan.training import Trained, train
+    from msan.training.train import Trained, train
 
 __all__ = [
     "Evaluation",

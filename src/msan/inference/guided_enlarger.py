@@ -143,7 +143,7 @@ class GuidedEnlarger:
         values, own_errors = _stacked(list(map(onwards, range(len(guided)))))
         # Its own limits would let it go further still, from pixels that are at theirs already.
         for n, calibration in enumerate(self._calibrations):
-            bounds = guided_bounds(_band(pixels, n), calibration).unguided
+            bounds = guided_bounds(_band(pixels, n), calibration)
             least, most = (nearest(bound[0, 0].numpy(), window, dst_window, self.factor) for bound in bounds)
             start = repeated(guided[n])
             values[n].clip(np.minimum(least, start), np.maximum(most, start), out=values[n])

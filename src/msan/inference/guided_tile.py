@@ -20,7 +20,6 @@ from msan.sensor.registration import LANCZOS_RADIUS, shared_components
 
 FEATHER = 2  # input pixels over which trust returns beside a gap in the guides
 RIM = 0.51  # of the least 3 x 3 input: darker than this beside a shore is more often ringing than ground
-FURTHEST = 3  # times the 5 x 5 range beyond it, whatever the guides show: so flat and saturated ground stays flat
 STAND_IN = 1e6  # contrasts from a guide's darkest ground: further than this is an undeclared gap
 
 
@@ -29,20 +28,6 @@ class Planes(NamedTuple):
 
     values: Tensor
     valid: Tensor
-
-
-class Bounds(NamedTuple):
-    """The least and the greatest value within each input pixel."""
-
-    lower: Tensor  # by its neighbours
-    upper: Tensor
-    lowest: Tensor  # whatever the guides show
-    highest: Tensor
-
-    @property
-    def unguided(self) -> tuple[Tensor, Tensor]:
-        """Where the guides show no detail."""
-        return self.lower.maximum(self.lowest), self.upper.minimum(self.highest)
 
 
 class GuidedTile:
@@ -81,14 +66,13 @@ class GuidedTile:
 
         fine, error = trimmed(self.model.guided(injections, self.projection, with_error), inner, ratio)
         fine = fine.to(band.values.dtype).mul(unit).add_(black)
-        shown = inner.trim(injections.detail, 0, ratio).cpu() * unit
         error = None if error is None else error * unit
         if (trust := self._trust(guidance, fine)) is not None:
             alone = trimmed(unguided(), inner, ratio)
-            fine, shown = alone.fine.lerp(fine.nan_to_num_(), trust.to(fine)), shown.nan_to_num_() * trust
+            fine = alone.fine.lerp(fine.nan_to_num_(), trust.to(fine))
             error = None if error is None or alone.error is None else alone.error.lerp(error, trust)
-        bounds = Bounds(*map(self.margins.trim, guided_bounds(band, calibration, (image, spikes))))
-        return Estimate(_held(fine, shown, bounds, ratio), error)
+        lower, upper = map(self.margins.trim, guided_bounds(band, calibration, (image, spikes)))
+        return Estimate(limits.held(fine, lower, upper, ratio), error)
 
     def _trimmed(self, injections: Injections) -> Injections:
         """To the margins that the network needs."""
@@ -119,29 +103,21 @@ def guided_halo(model: Model, guidance: Guidance, has_gaps: bool) -> int:
     return max(moving, calming - KERNEL_RADIUS) + INJECTION_RADIUS + model.halo  # the band itself is not reduced
 
 
-def guided_bounds(band: Planes, calibration: TileCalibration, calm: tuple[Tensor, Tensor] | None = None) -> Bounds:
+def guided_bounds(
+    band: Planes, calibration: TileCalibration, calm: tuple[Tensor, Tensor] | None = None
+) -> tuple[Tensor, ...]:
     valid = None if band.valid.all() else band.valid
-    return Bounds(*bounds_of(band.values, valid, *(calm or calmed(*band, calibration)), calibration, ALL_BANDS, _rule))
+    return bounds_of(band.values, valid, *(calm or calmed(*band, calibration)), calibration, ALL_BANDS, _rule)
 
 
-def _rule(image: Tensor, valid: Tensor | None, dark: Tensor, bright: Tensor) -> Bounds:
+def _rule(image: Tensor, valid: Tensor | None, dark: Tensor, bright: Tensor) -> tuple[Tensor, Tensor]:
     """Wider than an unguided result's, since a guide may show a peak or a pit that the band only hints at."""
     most = dilate(image if valid is None else image.where(valid, -math.inf), 2).maximum(image)
     least = erode(image if valid is None else image.where(valid, math.inf), 2).minimum(image)
     margin, darkest = limits.OVERSHOOT * (most - least), least.minimum(dark)
     lowest = darkest - limits.DARKENING * darkest.clamp(min=0)
     lowest = lowest.maximum(RIM * erode(image)).where(darkest > 0, lowest)
-    reach = FURTHEST * (most - least)
-    lowest, highest = lowest.maximum(least - reach), most.maximum(bright).minimum(most + reach)
-    return Bounds(least - margin, most + margin, lowest, highest)
-
-
-def _held(fine: Tensor, shown: Tensor, bounds: Bounds, ratio: int) -> Tensor:
-    """A pixel may pass its neighbours' bounds only the way that the guides' detail there points, and by no more."""
-    lower, upper, lowest, highest = (spread(bound, ratio) for bound in bounds)
-    fine, shown = by_rows(fine, ratio), by_rows(shown.to(fine), ratio)
-    fine.clamp_(shown.clamp(max=0).add_(lower), shown.clamp_(min=0).add_(upper))
-    return fine.clamp_(lowest, highest).flatten(2, 3)
+    return lowest.maximum(least - margin), most.maximum(bright).minimum(most + margin)
 
 
 def _standardised(guides: Planes, guidance: Guidance, device: torch.device) -> tuple[Tensor, Tensor]:

@@ -42,7 +42,7 @@ class Job:
     def of(cls, plan: Plan, fingerprint: Fingerprint, output: Output, uncertainty: Path | None = None) -> "Job":
         """With tags that say how each band was treated."""
         bands, blurs, guided = list(output.bands), plan.undone_blurs, plan.guided_bands
-        for position, calibration in plan.calibration.items():
+        for position, calibration in plan.enlarged_bands.items():
             applied = {
                 "MSAN_BLUR": f"{blurs.get(position, 0):.3f}",
                 "MSAN_NOISE": f"{calibration.noise_in_data_units:.4g}",

@@ -21,7 +21,7 @@ from msan.raster.write import BLOCK
 # Output pixels a side, by scale: about 400 input pixels, and a whole number of the file's blocks.
 TILES = {1: 768, 2: 768, 3: 1280, 4: 1536}
 PASS_VALUES = 3 * 1536**2  # that one pass may make. More would take two cores past 1.5 GB
-GUIDED_TILE = 1024  # the guides' pixels a side, for the same reason
+GUIDED_TILE = 768  # the guides' pixels a side, for the same reason
 GUIDED_BANDS = 8  # of a task, which prepares its guides once for them all
 GPU_TILES = 3  # a GPU takes this many a side at once, which fills it as a batch would and wastes less on halos
 GPU_WORKERS = 3  # enough to keep it fed
@@ -210,9 +210,14 @@ class Plan:
         }
 
     @property
-    def decisions(self) -> list[str]:
+    def enlarged_bands(self) -> Calibration:
+        """That of the imagery which is not just copied."""
         copied = [n for _, group, enlarger in self._passes if enlarger.factor == 1 for n in group.outputs]
-        enlarged = {position: band for position, band in self.calibration.items() if position not in copied}
+        return {position: band for position, band in self.calibration.items() if position not in copied}
+
+    @property
+    def decisions(self) -> list[str]:
+        enlarged = self.enlarged_bands
         notes = [*self.scene.notes, *findings(self.scene.bands, enlarged, self.undone_blurs)]
         if not enlarged and any(band.is_guided for band in self.calibration.values()):
             notes.append("at scale 1 every band is copied. A larger scale would take detail from the guide (--scale)")
@@ -220,8 +225,7 @@ class Plan:
 
     @property
     def guided_bands(self) -> list[int]:
-        enlarged = (n for _, group, enlarger in self._passes if enlarger.factor > 1 for n in group.outputs)
-        return [position for position in enlarged if self.calibration[position].is_guided]
+        return [position for position, band in self.enlarged_bands.items() if band.is_guided]
 
     def placed(self) -> "Plan":
         return replace(self, settings=self.settings.placed())

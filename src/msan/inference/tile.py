@@ -14,7 +14,7 @@ from msan.calibration import TileCalibration, normalise
 from msan.model import Estimate, Model
 from msan.model.networks import ALL_BANDS
 from msan.sensor import bicubic, limits
-from msan.sensor.filters import BICUBIC_RADIUS, FILL_RADIUS, by_rows, dilate, spread
+from msan.sensor.filters import BICUBIC_RADIUS, FILL_RADIUS, dilate
 from msan.sensor.margins import NO_MARGINS, Margins
 
 
@@ -58,7 +58,7 @@ def enlarge_tile(
     low, span = _levels(calibration, values, outputs)
     fine = on_output_grid(estimate.fine).to(values.dtype).mul_(span).add_(low)
     lower, upper = map(margins.trim, bounds_of(values, valid, image, spikes, calibration, outputs))
-    fine = by_rows(fine, factor).clamp_(spread(lower, factor), spread(upper, factor)).flatten(2, 3)
+    fine = limits.held(fine, lower, upper, factor)
     return Estimate(fine, None if estimate.error is None else (on_output_grid(estimate.error).abs() * span).float())
 
 

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from msan.sensor.filters import dilate, erode
+from msan.sensor.filters import by_rows, dilate, erode, spread
 from msan.sensor.statistics import DETAIL_RADIUS, detail_amplitude
 
 SPIKE_RADIUS = 1
@@ -57,6 +57,11 @@ def bounds(image: Tensor, valid: Tensor | None, dark: Tensor, bright: Tensor) ->
     most, least = dilate(most).maximum(image), erode(least).minimum(image)
     margin = OVERSHOOT * (most - least)
     return lower.maximum(least - margin), upper.minimum(most + margin)
+
+
+def held(fine: Tensor, lower: Tensor, upper: Tensor, scale: int) -> Tensor:
+    """`fine` within the bounds of its coarse pixels, in place."""
+    return by_rows(fine, scale).clamp_(spread(lower, scale), spread(upper, scale)).flatten(2, 3)
 
 
 def _greatest_neighbour(padded: Tensor) -> Tensor:

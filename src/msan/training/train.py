@@ -123,7 +123,7 @@ def train(
     started, path = time.monotonic(), Path(output)
     reading = Reading.checked(bands, bounds, nodata, roles, stack, mosaic, guide, geographic, aoi, mask, mask_clouds)
     overrides = Overrides.checked(blur, negatives, calibration)
-    choices = {"size": size, "scales": None if scale is None else [scale]}
+    choices: dict[str, Any] = {"size": size, "scales": None if scale is None else [scale]}
     choices = {key: value for key, value in choices.items() if value is not None}
     plan = load_recipe(recipe, config).changed(choices)
     if model and from_scratch:
