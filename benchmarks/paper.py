@@ -19,7 +19,7 @@ from msan.cli.memory import tune_allocator
 
 SCALE = 4
 STAGES = ("content", "perceptual", "adversarial")
-OTHER_GAUSSIANS = [(3, 0.8), (7, 1.6)]
+GAUSSIANS = [(3, 0.8), (5, 1.2), (7, 1.6)]
 PICTURED = {
     "Bicubic": "Bicubic",
     "MSAN w/o PCC & PDC": "Stage 1: CC",
@@ -44,6 +44,7 @@ def arguments():
     parser.add_argument("--work", type=Path, required=True, help="for models, results and the picture")
     parser.add_argument("--steps", type=int, default=200_000, help="for each stage of the paper's recipe")
     parser.add_argument("--our-steps", type=int, help="for each of our recipes; by default as for the paper's three")
+    parser.add_argument("--gaussian-steps", type=int, help="for each Gaussian in PCC1; by default as for a stage")
     parser.add_argument("--size", default="paper", help="of every generator")
     parser.add_argument("--config", type=Path, help="TOML to lay over the paper's recipe")
     parser.add_argument("--perceptual", type=int, help="how many of the scored images get LPIPS; by default all")
@@ -77,12 +78,12 @@ def train_all(images, args):
             print(msan.train(images, path, size=args.size, nodata="none", **options), flush=True)
         return path
 
-    def published(name, stages, changes=None, **options):
+    def published(name, stages, changes=None, steps=None, **options):
         own = {stage: base.get("stages", {}).get(stage, {}) | {"skip": stage not in stages} for stage in STAGES}
         if "content" not in stages and "model" not in options:
             own = {stage: it | {"losses": it.get("losses", {}) | {"cc": 0}} for stage, it in own.items()}
         config = base | {"stages": own} | (changes or {})
-        steps = args.steps * len(stages)
+        steps = steps or args.steps * len(stages)
         return trained(name, recipe="paper", references=args.references, steps=steps, config=config, **options)
 
     whole = published("msan", STAGES)
@@ -91,14 +92,15 @@ def train_all(images, args):
     if "no_cc" not in args.skip:
         models["MSAN w/o CC"] = published("no_cc", STAGES[1:])
     models["MSAN"] = whole
-    gaussians = {"5 x 5, sigma 1.2": second}
-    for size, sigma in () if "gaussians" in args.skip else OTHER_GAUSSIANS:
+    gaussians = {}
+    for size, sigma in () if "gaussians" in args.skip else GAUSSIANS:
         changes = {"gaussian": {"size": size, "sigma": sigma}}
-        gaussians[f"{size} x {size}, sigma {sigma}"] = published(f"gaussian{size}", STAGES[1:2], changes, model=first)
+        model = published(f"gaussian{size}", STAGES[1:2], changes, args.gaussian_steps, model=first)
+        gaussians[f"{size} x {size}, sigma {sigma}"] = model
     for recipe in () if "ours" in args.skip else ("faithful", "sharp"):
         steps = args.our_steps or 3 * args.steps
         models[f"`{recipe}`"] = trained(recipe, recipe=recipe, from_scratch=True, blur=0, steps=steps)
-    return models, dict(sorted(gaussians.items()))
+    return models, gaussians
 
 
 def results_of(model, folder):
@@ -126,16 +128,22 @@ def grid(bands):
     return phases.var((1, 2)).mean() ** 0.5
 
 
+def local_grid(bands, side=32):
+    """The same in small windows, where a pattern that changes with the ground cannot cancel out."""
+    corners = np.ndindex(bands.shape[1] // side, bands.shape[2] // side)
+    return np.mean([grid(bands[:, i * side : (i + 1) * side, j * side : (j + 1) * side]) for i, j in corners])
+
+
 @cache
 def figures(results, originals, with_lpips):
     """A table's cells for a folder of results. LPIPS is slow, so it covers only the images named."""
     mean = msan.evaluate(results, reference=originals, nodata="none").mean["result"]
-    grids = np.mean([grid(read(path)) for path in images_in(results)])
+    grids = np.mean([(grid(bands), local_grid(bands)) for bands in map(read, images_in(results))], 0)
     if results == originals:
-        return None, None, None, mean.niqe, grids
+        return None, None, None, mean.niqe, *grids
     ours, theirs = ([p for p in images_in(f) if p.stem in with_lpips] for f in (results, originals))
     lpips = msan.evaluate(ours, reference=theirs, nodata="none", lpips=True).mean["result"].lpips if ours else None
-    return mean.psnr_y, f"{mean.ssim_y:.4f}", lpips and f"{lpips:.3f}", mean.niqe, grids
+    return mean.psnr_y, f"{mean.ssim_y:.4f}", lpips and f"{lpips:.3f}", mean.niqe, *grids
 
 
 def picture(folders, names, path, side=96, zoom=2):
@@ -160,7 +168,7 @@ def main():
     names = [path.stem for path in parts[args.split]]
 
     def table(title, folders, originals):
-        header(title, "PSNR Y", "SSIM Y", "LPIPS", "NIQE", "Grid")
+        header(title, "PSNR Y", "SSIM Y", "LPIPS", "NIQE", "Grid", "Local grid")
         for label, results in folders.items():
             row(label, *figures(results, originals, frozenset(names[: args.perceptual])))
 
@@ -175,7 +183,7 @@ def main():
         table(f"{kind.title()} degradation", folders, originals)
         if kind == "bicubic":
             picture({PICTURED[k]: folders[k] for k in PICTURED}, names[:4], args.work / "stages.jpg")
-            if len(gaussians) > 1:
+            if gaussians:
                 table("Gaussian in PCC1", {k: results_of(m, folder) for k, m in gaussians.items()}, originals)
 
 

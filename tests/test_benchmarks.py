@@ -53,3 +53,10 @@ def test_the_grid_is_the_rms_of_a_repeating_pattern_whatever_lies_under_it(bench
     grid = benchmark("paper").grid
     assert grid(slope) < 0.01
     assert grid(slope + np.tile(pattern, (32, 24))) == pytest.approx(pattern.std(), rel=0.01)
+
+
+def test_the_local_grid_sees_a_pattern_that_cancels_over_the_image(benchmark):
+    stripes = np.tile([1.0, -1], (3, 64, 64))
+    stripes[..., 64:] *= -1
+    paper = benchmark("paper")
+    assert paper.grid(stripes) < 0.05 and paper.local_grid(stripes) == pytest.approx(1, rel=0.01)

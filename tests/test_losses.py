@@ -138,7 +138,19 @@ def test_the_published_network_starts_with_no_error_at_the_edges_to_mend():
     np.testing.assert_allclose(saved_and_run(model), up(Y), atol=1e-5)
 
 
-def test_a_published_model_from_release_0_1_still_has_zeros_beyond_the_edges():
+@pytest.mark.parametrize("scale", [2, 3, 4])
+def test_no_weights_make_the_published_network_draw_a_grid_along_straight_lines(scale):
+    torch.manual_seed(0)
+    model = build(Card(network="published", size=SIZES["tiny"], bands=3, scales=(scale,)))
+    for parameter in model.parameters():
+        parameter.data += 0.02 * torch.randn_like(parameter)
+    lines = torch.rand(1, 3, 1, 24).expand(-1, -1, 24, -1)
+    for image, along in ((lines, 2), (lines.mT, 3)):
+        fine = model(image, Sensor.uniform(scale), None).fine
+        assert fine.narrow(along, 10 * scale, 4 * scale).std(along).max() < 1e-5
+
+
+def test_a_published_model_from_release_0_1_keeps_its_free_phases_and_zeros_beyond_the_edges():
     model = load_model(Path(__file__).with_name("release_0_1") / "published.safetensors")
     features = model.generator.features(model.generator.head(torch.tensor(Y)[None] - model.mean))
     expected = F.pixel_shuffle(model.generator.tails["2"](features), 2)[0] + model.mean
