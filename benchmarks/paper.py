@@ -137,13 +137,17 @@ def local_grid(bands, side=32):
 @cache
 def figures(results, originals, with_lpips):
     """A table's cells for a folder of results. LPIPS is slow, so it covers only the images named."""
-    mean = msan.evaluate(results, reference=originals, nodata="none").mean["result"]
+    evaluation = msan.evaluate(results, reference=originals, nodata="none")
+    mean, each = evaluation.mean["result"], (source.scores["result"] for source in evaluation.sources)
+    # On a small image of regular texture NIQE can reach hundreds, which would decide a mean.
+    niqes = [scores.niqe for scores in each if scores.niqe]
+    niqe = np.median(niqes) if niqes else None
     grids = np.mean([(grid(bands), local_grid(bands)) for bands in map(read, images_in(results))], 0)
     if results == originals:
-        return None, None, None, mean.niqe, *grids
+        return None, None, None, niqe, *grids
     ours, theirs = ([p for p in images_in(f) if p.stem in with_lpips] for f in (results, originals))
     lpips = msan.evaluate(ours, reference=theirs, nodata="none", lpips=True).mean["result"].lpips if ours else None
-    return mean.psnr_y, f"{mean.ssim_y:.4f}", lpips and f"{lpips:.3f}", mean.niqe, *grids
+    return mean.psnr_y, f"{mean.ssim_y:.4f}", lpips and f"{lpips:.3f}", niqe, *grids
 
 
 def picture(folders, names, path, side=96, zoom=2):
