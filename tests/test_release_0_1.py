@@ -69,6 +69,16 @@ def test_it_is_finished_with_the_defaults_that_it_began_with():
     assert old["adaptation"] == 0.1 != new["adaptation"]
 
 
+def test_a_run_of_the_papers_recipe_resumes_with_its_own_loss_weights(caplog):
+    Path("m.run").mkdir()
+    Path("published.pt").rename("m.run/checkpoint.pt")
+    config = TRAINING["config"] | {"stages": {"perceptual": {"skip": True}, "adversarial": {"skip": True}}}
+    with caplog.at_level("INFO", "msan"):
+        msan.train("scene.tif", "m", recipe="paper", steps=8, config=config, **EXACT)
+    assert "Resuming from step 5" in caplog.text
+    assert msan.load_model("m").card.provenance["settings"]["stages"]["adversarial"]["losses"]["pdc"] == 0.005
+
+
 def test_an_interrupted_run_resumes_with_its_own_command_only(caplog):
     Path("m.run").mkdir()
     Path("checkpoint.pt").rename("m.run/checkpoint.pt")

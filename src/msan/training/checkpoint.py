@@ -23,7 +23,7 @@ DEFAULTS_IN_FORMAT_1: dict[str, dict[str, Any]] = {
     "paper": {
         "stages": {
             "perceptual": {"losses": _PAPER_WEIGHTS},
-            "adversarial": {"losses": _PAPER_WEIGHTS | {"total_variation": 0.01}},
+            "adversarial": {"losses": _PAPER_WEIGHTS | {"pdc": 0.005, "total_variation": 0.01}},
         }
     },
 }
