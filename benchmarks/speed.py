@@ -14,7 +14,7 @@ import rasterio
 from common import header, read, row
 from timing import mirrored, msan, parser, timed
 
-PEER_TILE = 512
+TILED_PEER, PEER_TILE = Path(__file__).with_name("tiled_peer.py"), 512
 
 
 def main():
@@ -24,6 +24,7 @@ def main():
     arguments.add_argument(
         "--peers", nargs="*", default=["span:shipped", "span:tuned", "compact:shipped", "compact:tuned"]
     )
+    arguments.add_argument("--precision", default="auto", help="float32 stands in for a CPU without bfloat16")
     args = arguments.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
@@ -31,9 +32,11 @@ def main():
         result, stand_in = Path(folder, "out.tif"), Path(folder, "stand_in.npy")
         msan("upscale", mirrored(args.scene, Path(folder, "tile.tif"), PEER_TILE), "-o", result)
         np.save(stand_in, read(result))
-        contestants = {"msan": lambda source, result: msan("upscale", source, "-o", result)}
+        contestants = {
+            "msan": lambda source, result: msan("upscale", source, "-o", result, "--precision", args.precision)
+        }
         for peer in args.peers:
-            contestants[peer] = partial(timed, Path(__file__).with_name("tiled_peer.py"), *peer.split(":"), stand_in)
+            contestants[peer] = partial(timed, TILED_PEER, *peer.split(":"), args.precision, stand_in)
 
         header("", "Seconds", "Of which start-up", "Peak GB", "Time over msan's", "The same without start-up")
         times = {}

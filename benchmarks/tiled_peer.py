@@ -1,4 +1,4 @@
-"""A peer's network in a plain tiled loop, for speed.py: tiled_peer.py span|compact shipped|tuned STAND_IN SRC DST
+"""A peer's network in a plain tiled loop, for speed.py: tiled_peer.py span|compact shipped|tuned PRECISION STAND_IN SRC DST
 
 Random weights give noise, which is slow to compress. So each tile is converted as a real one would be, and then a
 real result's pixels, from the NumPy file STAND_IN, are written in its place.
@@ -25,9 +25,9 @@ NETWORKS = {
 
 
 @torch.inference_mode()
-def main(name, form, stand_in, source, result):
+def main(name, form, precision, stand_in, source, result):
     pixels = np.load(stand_in)
-    dtype = choose_device("cpu")[1] if form == "tuned" else torch.float32
+    dtype = choose_device("cpu", precision)[1] if form == "tuned" else torch.float32
     layout = torch.channels_last if form == "tuned" else torch.contiguous_format
     network = NETWORKS[name]().eval().to(dtype, memory_format=layout)
     with rasterio.open(source) as src:
