@@ -1,4 +1,4 @@
-"""A peer's network in a plain tiled loop, for speed.py: tiled_peer.py span|compact shipped|tuned PRECISION STAND_IN SRC DST
+"""For speed.py: tiled_peer.py span|compact shipped|tuned PRECISION STAND_IN SRC DST, a peer in a plain tiled loop.
 
 Random weights give noise, which is slow to compress. So each tile is converted as a real one would be, and then a
 real result's pixels, from the NumPy file STAND_IN, are written in its place.
