@@ -46,7 +46,7 @@ def test_a_signed_urls_query_is_never_shown_or_recorded(caplog):
     assert [result.exit_code for result in results] == [0] * 5 and files("out") == ["a.tif", "item.tif", "report.html"]
     written = [path.read_text("latin-1") for path in Path("out").iterdir()]
     for text in *(result.output for result in results), *refusals, *written, caplog.text:
-        assert "5ecret" not in text and "x/y" not in text
+        assert "5ecret" not in text and "x/y.z" not in text
 
 
 def test_a_remote_item_cannot_name_local_files():

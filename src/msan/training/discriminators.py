@@ -30,7 +30,7 @@ class RankDiscriminator(nn.Sequential):
         classifier = nn.Linear(inputs * (side // 32) ** 2, 100), nn.LeakyReLU(0.2), nn.Linear(100, 1)
         super().__init__(*layers, nn.Flatten(), *classifier)
         self.precision = precision
-        self.to(memory_format=torch.channels_last)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload, unused-ignore]
 
     def forward(self, image: Tensor) -> Tensor:
         with torch.autocast(image.device.type, self.precision, enabled=self.precision != torch.float32):
