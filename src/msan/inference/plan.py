@@ -21,7 +21,7 @@ from msan.raster.write import BLOCK
 # Output pixels a side, by scale: about 400 input pixels, and a whole number of the file's blocks.
 TILES = {1: 768, 2: 768, 3: 1280, 4: 1536}
 PASS_VALUES = 3 * 1536**2  # that one pass may make. More would take two cores past 1.5 GB
-GUIDED_TILE = 768  # the guides' pixels a side, for the same reason
+GUIDED_TILE = 512  # the guides' pixels a side, for the same reason
 GUIDED_BANDS = 8  # of a task, which prepares its guides once for them all
 GPU_TILES = 3  # a GPU takes this many a side at once, which fills it as a batch would and wastes less on halos
 GPU_WORKERS = 3  # enough to keep it fed
