@@ -11,9 +11,10 @@ import torch
 
 from msan.calibration import BandCalibration, TileCalibration, as_tensors
 from msan.errors import MsanError
-from msan.inference.tile import Margins, bicubic_tile, enlarge_tile, tile_halo
+from msan.inference.tile import bicubic_tile, enlarge_tile, tile_halo
 from msan.model import Model, using
 from msan.raster import Box, Pixels
+from msan.sensor.margins import Margins
 
 MIN_SPLIT = 32  # input pixels a side
 
@@ -70,7 +71,7 @@ class Enlarger:
         seen = core.grown(self.halo) & src_window
         values, known = as_tensors(pixels.cut(seen.within(src_window)))
         valid = None if known.all() else known
-        margins = Margins(*(abs(inner - outer) for inner, outer in zip(core, seen, strict=True)))
+        margins = Margins.between(core, seen)
         if self.factor == 1:
             copy = values.where(known, 0)[0, self.outputs].numpy()
             return [copy, np.zeros(copy.shape, np.float32)] if self.with_uncertainty else [copy]

@@ -115,7 +115,7 @@ class GuidedEnlarger:
         """On the guides' grid, over a window of input pixels."""
         ratio, has_gaps = self.ratio, not (pixels.valid.all() and guides.valid.all())
         seen, networks = (window.grown(halo) & src_window for halo in (self._guided_halo(has_gaps), self.model.halo))
-        margins = Margins(*(abs(inner - outer) for inner, outer in zip(window, seen, strict=True)))
+        margins = Margins.between(window, seen)
         bands = pixels.cut(seen.within(src_window))
         guides = guides.cut(seen.enlarged(ratio).within(guide_window.enlarged(ratio)))
         alone = self.alone.by_band(pixels, src_window, networks.enlarged(ratio))

@@ -113,7 +113,7 @@ def bounds_of(
     spikes: Tensor,
     calibration: TileCalibration,
     bands: slice,
-    rule: Callable[..., tuple[Tensor, ...]] = limits.bounds,
+    rule: Callable[..., tuple[Tensor, Tensor]] = limits.bounds,
 ) -> tuple[Tensor, ...]:
     """In the data's own units, so that rounding cannot take a result past them. A spike stays as it is."""
     low, span = _levels(calibration, values, bands)

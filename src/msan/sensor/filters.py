@@ -109,9 +109,7 @@ def convolve(image: Tensor, kernels: Tensor) -> Tensor:
     """Apply a symmetric square kernel of odd size."""
     count, bands, height, width = image.shape
     size = kernels.shape[-1]
-    for axis, length in ((2, height), (3, width)):
-        index = torch.arange(-(size // 2), length + size // 2, device=image.device)
-        image = image.index_select(axis, _mirrored(index, length))
+    image = mirror(image, size // 2)
     weight = kernels.expand(count, bands, size, size).reshape(-1, 1, size, size)
     planes = image.flatten(0, 1)[None].contiguous(memory_format=torch.channels_last)
     return F.conv2d(planes, weight, groups=count * bands).contiguous().view(count, bands, height, width)

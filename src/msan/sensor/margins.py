@@ -1,5 +1,6 @@
 """The halo around a tile, which each step drops as soon as no later one needs it."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from torch import Tensor
@@ -14,6 +15,11 @@ class Margins(NamedTuple):
     left: int = 0
     bottom: int = 0
     right: int = 0
+
+    @classmethod
+    def between(cls, tile: Iterable[int], with_halo: Iterable[int]) -> "Margins":
+        """From the top, left, bottom and right of each."""
+        return cls(*(abs(inner - outer) for inner, outer in zip(tile, with_halo, strict=True)))
 
     def at_most(self, width: int) -> "Margins":
         return Margins(*(min(margin, width) for margin in self))
