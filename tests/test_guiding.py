@@ -59,7 +59,7 @@ def test_a_stack_at_scale_1_copies_the_finest_bands_and_guides_the_others(ratio)
     np.testing.assert_array_equal(result[1:], read("fine.tif"))
     alone = read(upscale(sources, stack=True, scale=1, guide="none"))[:1]
     assert gain(result[:1], coarse, truth) > gain(alone, coarse, truth) + 5
-    assert result[0].mean() == pytest.approx(coarse.mean(), rel=5e-3)  # the limit cuts the tops off bright dots
+    assert result[0].mean() == pytest.approx(coarse.mean(), rel=1e-3)
     assert rms(recorded(result[:1], ratio) - coarse) < 0.15 * rms(np.diff(coarse))
 
 
@@ -146,6 +146,22 @@ def test_where_a_guide_fails_the_result_falls_back(fault):
     assert rms(guided[patch]) < 1.1 * rms(alone[patch])
     assert rms(guided[..., 110:]) < 0.8 * rms(alone[..., 110:])
     assert ("falls back" in decisions("coarse.tif", "--guide", guide)) or fault != "gap"
+
+
+@pytest.mark.parametrize("gaps", ["scattered in all", "scattered in one", "a lake in one that matters little"])
+def test_small_gaps_and_those_in_one_guide_leave_the_rest_to_guide(gaps):
+    bands = _ten_metres()[:, 40 : 40 + SIDE, 40 : 40 + SIDE]
+    truth, guides, chance = bands[2:3], bands[[0, 2]], np.random.default_rng(0).random((SIDE, SIDE))
+    write("coarse.tif", recorded(truth, 2), transform=at(size=2))
+    if gaps == "scattered in all":
+        guides[:, chance < 0.02] = np.nan
+    elif gaps == "scattered in one":
+        guides[0, chance < 0.2] = np.nan
+    else:
+        guides[0, 50:110, 50:110] = np.nan
+    guided, alone = (read(upscale("coarse.tif", scale=2, guide=x)) - truth for x in (write("fine.tif", guides), "none"))
+    assert rms(guided[..., 50:110, 50:110]) < 0.6 * rms(alone[..., 50:110, 50:110])
+    assert "falls back" not in decisions("coarse.tif", "--guide", "fine.tif")
 
 
 def test_a_guides_texture_stays_out_of_flat_water():

@@ -79,9 +79,9 @@ def _guidance(alike: list[Guidance]) -> str:
     line = f"guided by {guides}, which explain{'s' * (count == 1)} {explained} of the detail"
     if shift >= NOTICEABLE_SHIFT:
         line += f" after a shift of up to {shift:.2f} px"
-    if (coverage := max(each.coverage for each in alike)) < NEARLY_ALL:
+    if (coverage := min(each.coverage for each in alike)) < NEARLY_ALL:
         line += (
-            f". About {1 - coverage:.0%} of the ground falls back to the unguided result, "
+            f". Up to {1 - coverage:.0%} of the ground falls back to the unguided result, "
             "where a guide is missing or shows other detail"
         )
     return f"{line} (turn off with --guide none)"

@@ -12,6 +12,7 @@ from msan.calibration.guidance import Guidance
 from msan.calibration.standardising import standardised
 from msan.raster import Guides, Layer, Pixels
 from msan.sensor import AVERAGING, Sensor
+from msan.sensor.coverage import coverage
 from msan.sensor.registration import register
 
 WINDOW, MIN_WINDOW = 48, 16
@@ -26,7 +27,7 @@ BANDS_AT_ONCE = 32
 class SharedSample(NamedTuple):
     bands: Pixels
     guides: Pixels
-    coverage: float  # the share of the bands' valid ground that the guides have
+    share: float  # of the bands' valid ground, which these windows stand for
 
 
 def measure_guidance(coarse: Layer, fine: Guides, calibration: Calibration) -> dict[int, Guidance]:
@@ -41,16 +42,17 @@ def measure_guidance(coarse: Layer, fine: Guides, calibration: Calibration) -> d
         ours, theirs = map(standardised, sample[:2])
         shares = sample.guides.valid.mean((0, 2, 3))
         used = (shares >= EMPTY_GUIDE * shares.max()) & ((theirs.contrast > 0) | ~theirs.contrast.any())
-        valid = sample.bands.valid & sample.guides.valid[:, used, :: fine.ratio, :: fine.ratio].all(1, keepdims=True)
+        valid, guides_valid = torch.from_numpy(sample.bands.valid), torch.from_numpy(sample.guides.valid[:, used])
         registrations = register(
             ours.values,
             theirs.values[:, used],
-            torch.from_numpy(valid),
+            valid & (coverage(guides_valid, torch.ones(used.sum()), fine.ratio) == 1),
             _unusual_sensor(calibration[positions[0]], fine.ratio),
         )
         for n, (position, fitted) in enumerate(zip(positions, registrations, strict=True)):
             weights = np.zeros((1 + len(fitted.components), count))
             weights[:, used] = torch.cat([fitted.mixture[None], fitted.components]).numpy()
+            covered = coverage(guides_valid, fitted.mixture, fine.ratio)[:, 0][valid[:, n]]
             found[position] = Guidance(
                 **dict(zip(Optics._fields, fitted.optics, strict=True)),
                 ratio=fine.ratio,
@@ -58,7 +60,7 @@ def measure_guidance(coarse: Layer, fine: Guides, calibration: Calibration) -> d
                 shift=fitted.shift,
                 softness=fitted.softness,
                 explained=min(1, fitted.explained),
-                coverage=fitted.related * sample.coverage,
+                coverage=fitted.related * sample.share * float(covered.mean().nan_to_num()),
                 black=ours.black[n],
                 guides_black=theirs.black.tolist(),
                 guides_contrast=np.where(used, theirs.contrast, 0).tolist(),
@@ -81,16 +83,15 @@ def _shared_sample(coarse: Layer, bands: list[int], fine: Guides) -> SharedSampl
     wanted = min(FITTED_PIXELS // (WINDOW * fine.ratio) ** 2, MAX_WINDOWS)
     guides = range(len(fine.reader.bands))
     for count in (wanted, CANDIDATES * wanted, CANDIDATES**2 * wanted):
-        boxes, pairs, shares = fine.area.sample(WINDOW, count), [], []
+        boxes, pairs, with_ground = fine.area.sample(WINDOW, count), [], 0
         for box in boxes:
             if (own := coarse.read(box, bands)).valid.any(0).mean() > MIN_VALID:
-                finer = fine.reader.read(box.enlarged(fine.ratio), guides)
-                shares.append(finer.valid[:, :: fine.ratio, :: fine.ratio].max(0)[own.valid.max(0)].mean())
-                if shares[-1] > MIN_VALID:
+                finer, with_ground = fine.reader.read(box.enlarged(fine.ratio), guides), with_ground + 1
+                if finer.valid[:, :: fine.ratio, :: fine.ratio].max(0)[own.valid.max(0)].mean() > MIN_VALID:
                     pairs.append((own, finer))
         if len(pairs) >= min(wanted, len(boxes)) / 2 or len(boxes) < count / 2:
             break
     if not pairs:
         return None
     ours, theirs = map(Pixels.stacked, zip(*pairs[:: math.ceil(len(pairs) / wanted)], strict=True))
-    return SharedSample(ours, theirs, float(np.mean(shares)) * fine.area.area / coarse.reader.grid.box.area)
+    return SharedSample(ours, theirs, len(pairs) / with_ground * fine.area.area / coarse.reader.grid.box.area)

@@ -12,7 +12,7 @@ import torch
 from msan.calibration import BandCalibration, Guidance, Optics, TileCalibration, as_tensors
 from msan.errors import MsanError
 from msan.inference.enlarger import Enlarged, Enlarger, factor_for, nearest
-from msan.inference.guided_tile import GuidedTile, Planes, guided_bounds, guided_halo, trimmed
+from msan.inference.guided_tile import GuidedTile, Planes, guided_bounds, guided_halo, network_halo, trimmed
 from msan.inference.settings import Settings
 from msan.model import BandGroup, Estimate, Model, band_groups, using
 from msan.raster import Box, Pixels
@@ -87,7 +87,8 @@ class GuidedEnlarger:
 
     @cached_property
     def halo(self) -> int:
-        return max(self.alone.first.halo + self.model.halo, self._guided_halo()) + self._onwards_halo + RESAMPLING_HALO
+        to_guides_grid = max(self.alone.first.halo + network_halo(self.model), self._guided_halo())
+        return to_guides_grid + self._onwards_halo + RESAMPLING_HALO
 
     def guide_window(self, dst_window: Box) -> Box:
         """The input pixels over which it needs the guides."""
@@ -114,7 +115,8 @@ class GuidedEnlarger:
     def _guide(self, pixels: Pixels, src_window: Box, window: Box, guides: Pixels, guide_window: Box) -> list[Estimate]:
         """On the guides' grid, over a window of input pixels."""
         ratio, has_gaps = self.ratio, not (pixels.valid.all() and guides.valid.all())
-        seen, networks = (window.grown(halo) & src_window for halo in (self._guided_halo(has_gaps), self.model.halo))
+        halos = self._guided_halo(has_gaps), network_halo(self.model)
+        seen, networks = (window.grown(halo) & src_window for halo in halos)
         margins = Margins.between(window, seen)
         bands = pixels.cut(seen.within(src_window))
         guides = guides.cut(seen.enlarged(ratio).within(guide_window.enlarged(ratio)))
@@ -126,7 +128,7 @@ class GuidedEnlarger:
             for n, guidance in guidances.items():
                 band, with_error = _band(bands, n), self.alone.first.with_uncertainty
                 guided[n] = tile(band, self._calibrations[n], guidance, partial(alone, n), with_error)
-        inner = margins.at_most(self.model.halo)
+        inner = Margins.between(window, networks)
         return [guided[n] if n in guided else trimmed(alone(n), inner, ratio) for n in range(len(self.bands))]
 
     def _further(

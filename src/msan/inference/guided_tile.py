@@ -11,14 +11,14 @@ from msan.calibration import Guidance, TileCalibration
 from msan.inference.tile import bounds_of, calmed
 from msan.model import Estimate, Model
 from msan.model.networks import ALL_BANDS
-from msan.sensor import fill_gaps, limits, smooth
+from msan.sensor import limits
+from msan.sensor.coverage import bridged, coverage
 from msan.sensor.filters import FILL_RADIUS, by_rows, dilate, erode, spread
 from msan.sensor.injection import INJECTION_RADIUS, WELL_EXPLAINED, Injections, LocalRegression, Projection, inject
 from msan.sensor.margins import Margins
 from msan.sensor.operator import KERNEL_RADIUS
 from msan.sensor.registration import LANCZOS_RADIUS, shared_components
 
-FEATHER = 2  # input pixels over which trust returns beside a gap in the guides
 RIM = 0.51  # of the least 3 x 3 input: darker than this beside a shore is more often ringing than ground
 STAND_IN = 1e6  # contrasts from a guide's darkest ground: further than this is an undeclared gap
 
@@ -36,8 +36,7 @@ class GuidedTile:
     def __init__(self, model: Model, guides: Planes, guidances: Sequence[Guidance], margins: Margins) -> None:
         """`guidances` are those of the bands that it is to serve, which were measured together."""
         self.model, self.margins, self.ratio = model, margins, guidances[0].ratio
-        self.guides, covered = _standardised(guides, guidances[0], model.device)
-        self.coverage = None if covered.all() else _feathered(covered)
+        self.guides, self.valid = _standardised(guides, guidances[0], model.device)
         self.projection = Projection(guidances[0].sensor(self.ratio, model.device))
         components = shared_components([each.registration() for each in guidances], self.guides, self.ratio)
         self.regression = LocalRegression(components, self.projection.sensor)
@@ -50,8 +49,8 @@ class GuidedTile:
         unguided: Callable[[], Estimate],
         with_error: bool,
     ) -> Estimate:
-        """`unguided` has margins of at most the model's halo. It is slow, and asked for only if it has a share."""
-        ratio, device, inner = self.ratio, self.model.device, self.margins.at_most(self.model.halo)
+        """`unguided` has margins of at most `network_halo`. It is slow, and asked for only if it has a share."""
+        ratio, device, halo = self.ratio, self.model.device, network_halo(self.model)
         black, unit = guidance.black, float(calibration.span * calibration.contrast.cpu())
         image, spikes = calmed(*band, calibration)
         calm = (image * float(calibration.span / unit)).add_(float((calibration.low - black) / unit)).to(device)
@@ -60,33 +59,37 @@ class GuidedTile:
         injections = self._trimmed(inject(calm, likeness, self.regression, self.projection.sensor, fit))
         if guidance.explained < WELL_EXPLAINED:
             start = ((unguided().fine - black) / unit).float().to(device)
-            is_spike = spread(self.margins.trim(spikes, self.model.halo).to(device), ratio)
+            is_spike = spread(self.margins.trim(spikes, halo).to(device), ratio)
             start = spread(injections.band, ratio).where(is_spike, by_rows(start, ratio))
             injections = injections._replace(unguided=start.flatten(2, 3))
 
-        fine, error = trimmed(self.model.guided(injections, self.projection, with_error), inner, ratio)
+        dropped, kept = (
+            self.margins.at_most(halo).beyond(limits.SPILL_RADIUS),
+            self.margins.at_most(limits.SPILL_RADIUS),
+        )
+        fine, error = trimmed(self.model.guided(injections, self.projection, with_error), dropped, ratio)
         fine = fine.to(band.values.dtype).mul(unit).add_(black)
         error = None if error is None else error * unit
         if (trust := self._trust(guidance, fine)) is not None:
-            alone = trimmed(unguided(), inner, ratio)
+            alone = trimmed(unguided(), dropped, ratio)
             fine = alone.fine.lerp(fine.nan_to_num_(), trust.to(fine))
             error = None if error is None or alone.error is None else alone.error.lerp(error, trust)
-        lower, upper = map(self.margins.trim, guided_bounds(band, calibration, (image, spikes)))
-        return Estimate(limits.held(fine, lower, upper, ratio), error)
+        bounds = guided_bounds(band, calibration, (image, spikes))
+        lower, upper = (self.margins.trim(bound, limits.SPILL_RADIUS) for bound in bounds)
+        return trimmed(Estimate(limits.spilled(fine, lower, upper, ratio), error), kept, ratio)
 
     def _trimmed(self, injections: Injections) -> Injections:
         """To the margins that the network needs."""
-        columns = injections.band.shape[-1]
+        columns, halo = injections.band.shape[-1], network_halo(self.model)
         *planes, fit, _ = injections
-        return Injections._make(
-            [*(self.margins.trim(x, self.model.halo, x.shape[-1] // columns) for x in planes), fit, None]
-        )
+        return Injections._make([*(self.margins.trim(x, halo, x.shape[-1] // columns) for x in planes), fit, None])
 
     def _trust(self, guidance: Guidance, fine: Tensor) -> Tensor | None:
         """The guided result's share in each pixel. None if that is 1 throughout."""
         trust = torch.tensor(guidance.trust)
-        if self.coverage is not None:
-            trust = trust * self.margins.bicubic(self.coverage, self.ratio).clamp(0, 1).cpu()
+        if self.valid is not None:
+            covered = coverage(self.valid, guidance.registration().mixture, self.ratio)
+            trust = trust * self.margins.beyond(limits.SPILL_RADIUS).bicubic(covered, self.ratio).clamp(0, 1).cpu()
         if not fine.sum().isfinite():
             trust = trust * fine.isfinite()
         return trust if trust.min() < 1 - 1e-5 else None
@@ -96,11 +99,17 @@ def trimmed(estimate: Estimate, margins: Margins, ratio: int) -> Estimate:
     return Estimate(*(margins.trim(planes, 0, ratio).cpu() for planes in estimate if planes is not None))
 
 
+def network_halo(model: Model) -> int:
+    """What the network and the limit after it take of a tile's margins."""
+    return model.halo + limits.SPILL_RADIUS
+
+
 def guided_halo(model: Model, guidance: Guidance, has_gaps: bool) -> int:
     """In input pixels."""
     calming = FILL_RADIUS * has_gaps + limits.SPIKE_RADIUS
     moving = math.ceil((calming + LANCZOS_RADIUS) / guidance.ratio + max(map(abs, guidance.shift)))
-    return max(moving, calming - KERNEL_RADIUS) + INJECTION_RADIUS + model.halo  # the band itself is not reduced
+    # The band itself is not reduced.
+    return max(moving, calming - KERNEL_RADIUS) + INJECTION_RADIUS + network_halo(model)
 
 
 def guided_bounds(
@@ -120,22 +129,17 @@ def _rule(image: Tensor, valid: Tensor | None, dark: Tensor, bright: Tensor) -> 
     return lowest.maximum(least - margin), most.maximum(bright).minimum(most + margin)
 
 
-def _standardised(guides: Planes, guidance: Guidance, device: torch.device) -> tuple[Tensor, Tensor]:
-    """As they were registered and without hot and dead pixels, and the input pixels that they all cover."""
-    used, ratio = guidance.used_guides, guidance.ratio
+def _standardised(guides: Planes, guidance: Guidance, device: torch.device) -> tuple[Tensor, Tensor | None]:
+    """As they were registered and without hot and dead pixels, and where they are valid unless that is everywhere."""
+    used = guidance.used_guides
     values, valid = (planes[:, used] for planes in guides)
     black, contrast = values.new_tensor([guidance.guides_black, guidance.guides_contrast])[:, used, None, None]
     # Only now to the device, since the values may be float64, which MPS lacks.
     valid, zeros, planes = (x.to(device) for x in (valid, values == 0, values.sub_(black).div_(contrast).float()))
-    covered = valid.new_ones(())
-    if not (valid.numpy(force=True).all() and max(-planes.min(), planes.max()) < STAND_IN):
-        valid = (valid & (planes.abs() < STAND_IN)).all(1, keepdim=True)
-        planes, zeros = fill_gaps(planes, valid, 0), zeros & valid
-        covered = by_rows(valid, ratio).all(3).unflatten(3, (-1, ratio)).all(4)
-    for plane, is_zero in zip(planes.split(1, 1), zeros.split(1, 1), strict=True):  # singly, they stay in the cache
-        plane.copy_(limits.without_spikes(plane, plane.new_ones(()), is_zero)[0])
-    return planes, covered
-
-
-def _feathered(covered: Tensor) -> Tensor:
-    return smooth(erode(covered.float(), FEATHER + 1), 2 * FEATHER + 1, FEATHER / 2)
+    if has_gaps := not (valid.numpy(force=True).all() and max(-planes.min(), planes.max()) < STAND_IN):
+        valid = valid & (planes.abs() < STAND_IN)
+        zeros = zeros & valid
+    for n, plane in enumerate(planes.split(1, 1)):  # singly, they stay in the cache
+        filled = bridged(plane, valid[:, n : n + 1]) if has_gaps else plane
+        plane.copy_(limits.without_spikes(filled, plane.new_ones(()), zeros[:, n : n + 1])[0])
+    return planes, valid if has_gaps else None

@@ -10,7 +10,7 @@ from msan.model.generator import Generator, shuffle
 from msan.model.networks import ALL_BANDS, Estimate, Model
 from msan.model.uncertainty import UncertaintyHead
 from msan.sensor import Sensor, bicubic, bicubic_reduction, filters
-from msan.sensor.filters import BICUBIC_RADIUS, by_rows, high_pass, spread
+from msan.sensor.filters import BICUBIC_RADIUS, block_means, by_rows, high_pass, spread
 from msan.sensor.injection import NEAR, PROJECTION_RADIUS, QUIET, WELL_EXPLAINED, Injections, Projection
 
 # The generator sees and gives detail at this scale whatever the ratio, so that one set of weights serves them all.
@@ -83,14 +83,14 @@ class Guided(Model):
     def _inputs(self, injections: Injections, alone: Tensor | None, scale: int) -> tuple[Tensor, Tensor]:
         """Detail counts relative to its local amplitude, which is returned too."""
         evidence, detail = injections.evidence, injections.detail
-        amplitude = NEAR.mean(evidence[:, :1].abs() + _block_means(detail.abs(), scale)) + QUIET
+        amplitude = NEAR.mean(evidence[:, :1].abs() + block_means(detail.abs(), scale)) + QUIET
         guides = _phases(_rescaled(detail, scale, INNER_SCALE))
         own = (
             [torch.zeros_like(amplitude)] * len(guides)
             if alone is None
             else _phases(_rescaled(alone, scale, INNER_SCALE))
         )
-        local = _block_means(injections.local.abs(), scale)
+        local = block_means(injections.local.abs(), scale)
         levels = [amplitude.log().clamp(max=3) / 2, injections.brightness, 1 - injections.agreement]
         inputs = torch.cat([evidence[:, 1:] / SMALL, local / SMALL, evidence[:, :1], *guides, *own, *levels], 1)
         inputs[:, :-4].div_(amplitude).clamp_(-8, 8)
@@ -114,12 +114,6 @@ def _phases(inner: Tensor) -> list[Tensor]:
     return [
         inner[..., row::INNER_SCALE, column::INNER_SCALE] for row in range(INNER_SCALE) for column in range(INNER_SCALE)
     ]
-
-
-def _block_means(fine: Tensor, scale: int) -> Tensor:
-    """Several times quicker than average pooling."""
-    rows = by_rows(fine, scale).sum(3)
-    return sum((rows[..., n::scale] for n in range(1, scale)), rows[..., ::scale]) / scale**2
 
 
 def _rescaled(image: Tensor, scale: int, wanted: int) -> Tensor:

@@ -90,6 +90,12 @@ def spread(coarse: Tensor, scale: int) -> Tensor:
     return torch.stack([coarse] * scale, -1).flatten(-2)[:, :, :, None]
 
 
+def block_means(fine: Tensor, scale: int) -> Tensor:
+    """Several times quicker than average pooling."""
+    rows = by_rows(fine, scale).sum(3)
+    return sum((rows[..., n::scale] for n in range(1, scale)), rows[..., ::scale]) / scale**2
+
+
 def kernel_with(spectrum: Tensor, radius: int) -> Tensor:
     """The symmetric square kernel nearest a spectrum over `FREQUENCIES` on both axes. It leaves brightness alone."""
     fit = torch.tensor(_spectrum_to_taps(radius)).to(spectrum)

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from msan.sensor.filters import by_rows, dilate, erode, spread
+from msan.sensor.filters import block_means, by_rows, dilate, erode, smooth, spread
 from msan.sensor.statistics import DETAIL_RADIUS, detail_amplitude
 
 SPIKE_RADIUS = 1
@@ -21,6 +21,7 @@ RINGING = 0.1  # and so is detail of this share of the strongest nearby, which r
 
 OVERSHOOT = 0.49  # of the 5 x 5 range: under a half, also after rounding
 DARKENING = 0.4  # how far a pit may deepen towards the band's darkest ground
+SPILL_RADIUS = 2
 
 
 def without_spikes(image: Tensor, contrast: Tensor, zeros: Tensor) -> tuple[Tensor, Tensor]:
@@ -62,6 +63,14 @@ def bounds(image: Tensor, valid: Tensor | None, dark: Tensor, bright: Tensor) ->
 def held(fine: Tensor, lower: Tensor, upper: Tensor, scale: int) -> Tensor:
     """`fine` within the bounds of its coarse pixels, in place."""
     return by_rows(fine, scale).clamp_(spread(lower, scale), spread(upper, scale)).flatten(2, 3)
+
+
+def spilled(fine: Tensor, lower: Tensor, upper: Tensor, scale: int) -> Tensor:
+    """As `held`, but what is cut from a peak goes to the ground around it, so that brightness is kept."""
+    within = held(fine.clone(), lower, upper, scale)
+    excess = smooth(block_means(fine - within, scale), 2 * SPILL_RADIUS + 1, SPILL_RADIUS)
+    by_rows(within, scale).add_(spread(excess, scale))
+    return held(within, lower, upper, scale)
 
 
 def _greatest_neighbour(padded: Tensor) -> Tensor:
