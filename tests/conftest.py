@@ -20,8 +20,9 @@ def in_own_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def in_float32(monkeypatch):
-    """Tolerances assume it, whatever this machine could do. The tests of bfloat16 ask for that by name."""
+    """Tolerances assume it, whatever this machine could do. The tests of other precisions ask for them."""
     monkeypatch.setattr("msan.model.device._has_native_bfloat16", lambda device: False)
+    monkeypatch.setattr("msan.model.device._has_native_int8", lambda: False)
 
 
 @pytest.fixture(scope="session")

@@ -27,7 +27,7 @@ def test_a_lack_of_memory_splits_the_tile(monkeypatch):
     forward = Consistent.forward
 
     def limited(model, image, *arguments):
-        if image.shape[-1] > 100:
+        if image.shape[-1] > 108:
             raise RuntimeError("MPS backend out of memory (MPS allocated: 9.02 GB, other allocations: 1.1 MB)")
         return forward(model, image, *arguments)
 

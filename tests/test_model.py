@@ -14,6 +14,7 @@ import msan
 from msan.model import BANDS, SIZES, Card, build, save_model
 from msan.model.file import WEIGHTS
 from msan.model.generator import Generator
+from msan.model.int8 import AMPLITUDE_RADIUS
 from msan.sensor import Sensor
 
 
@@ -66,7 +67,8 @@ def test_no_pixel_outside_the_halo_matters():
     coarse = torch.rand(1, 4, 8, 100, requires_grad=True)
     model(coarse, sensor, torch.ones(1, 4)).fine[..., 100:102].sum().backward()
     columns = coarse.grad.abs().sum((0, 1, 2)).nonzero()
-    assert model.halo - 4 <= (columns - 50).abs().max() <= model.halo
+    halo = model.halo - AMPLITUDE_RADIUS  # which only int8 takes
+    assert halo - 4 <= (columns - 50).abs().max() <= halo
 
 
 @pytest.mark.parametrize(("bands", "passes"), [(4, 1), (5, 2), (13, 4)])

@@ -135,7 +135,7 @@ def test_running_out_of_gpu_memory_shrinks_the_tile(monkeypatch):
 
     def limited(model, image, *arguments):
         sizes.append(max(image.shape[2:]))
-        if sizes[-1] > 100:
+        if sizes[-1] > 108:
             raise torch.OutOfMemoryError
         return forward(model, image, *arguments)
 

@@ -107,7 +107,7 @@ computing = together(
         "--precision",
         type=click.Choice(["auto", "float32", "bfloat16"]),
         default="auto",
-        help="Of the network. By default the quicker bfloat16, where the hardware has it.",
+        help="Of the network. By default the quickest that the hardware has, which may be int8.",
     ),
 )
 scale = click.option(

@@ -11,7 +11,7 @@ from msan.errors import MsanError
 from msan.files import StrPath
 from msan.fingerprint import VERSION, digest
 from msan.inference.worker import worker_rank
-from msan.model import GUIDED, Look, Model, Precision, choose_device, load_model, ready_model
+from msan.model import GUIDED, Look, Model, Precision, choose_for_inference, load_model, ready_model
 from msan.options import Overrides
 
 MIN_TILE, MAX_TILE = 8, 4096
@@ -28,7 +28,7 @@ def chosen_model(model: StrPath | Model | None, look: Look | None, device: str |
 
 def _beside(model: Model, path: StrPath | None) -> Model:
     """Another model, on the same device and in the same precision."""
-    return load_model(path).placed(model.device, model.precision)
+    return load_model(path).placed(model.device, model.precision, model.may_use_int8)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Settings:
 
     @cached_property
     def _placed(self) -> "Settings":
-        place = choose_device(self.device, self.precision, worker_rank())
+        place = choose_for_inference(self.device, self.precision, worker_rank())
         guided = self.own_guided_model and copy.deepcopy(self.own_guided_model).placed(*place)
         return replace(self, model=copy.deepcopy(self.model).placed(*place), own_guided_model=guided)
 

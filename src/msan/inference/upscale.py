@@ -146,7 +146,7 @@ def upscale(
         negatives: "allow" or "clip" results below zero. "auto" allows them in bands that have such values.
         calibration: A file from `msan info --json`, to use in place of measuring.
         device: "cpu", "cuda", "cuda:1" or "mps". By default the best one present.
-        precision: Of the network: "float32" or "bfloat16". "auto" takes the second where it is native.
+        precision: Of the network: "float32" or "bfloat16". "auto" takes the quickest that is native, or int8.
         scheduler: The address or client of a Dask cluster that does the work.
         tile: Input pixels a side in each tile. Smaller takes less memory, and gives the same result.
         dry_run: Decide everything, and write nothing.

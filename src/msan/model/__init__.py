@@ -2,7 +2,7 @@
 
 from msan.model.card import BANDS, Card, Look
 from msan.model.consistent import Consistent
-from msan.model.device import Precision, choose_device, using
+from msan.model.device import Precision, choose_device, choose_for_inference, using
 from msan.model.file import GUIDED, build, bundled_estimator, is_model_file, load_model, ready_model, save_model
 from msan.model.generator import SIZES
 from msan.model.groups import BandGroup, band_groups
@@ -25,6 +25,7 @@ __all__ = [
     "build",
     "bundled_estimator",
     "choose_device",
+    "choose_for_inference",
     "is_model_file",
     "load_model",
     "ready_model",

@@ -45,6 +45,14 @@ def choose_device(
     return device, torch.bfloat16 if halved else torch.float32
 
 
+def choose_for_inference(
+    name: str | None, precision: Precision, rank: int | None = None
+) -> tuple[torch.device, torch.dtype, bool]:
+    """As `choose_device`, and whether int8 may stand in for that precision."""
+    device, dtype = choose_device(name, precision, rank)
+    return device, dtype, precision == "auto" and device == CPU and _has_native_int8()
+
+
 @contextmanager
 def using(device: torch.device) -> Iterator[None]:
     """Around all work on a device. If its memory runs out, that is a `torch.OutOfMemoryError` on any kind."""
@@ -105,3 +113,9 @@ def _has_native_bfloat16(device: torch.device) -> bool:
             return torch.cuda.is_bf16_supported(including_emulation=False)
     features = torch.cpu.get_capabilities()
     return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+
+
+def _has_native_int8() -> bool:
+    """Without VNNI, oneDNN sums bytes in 16 bits, which overflow."""
+    features = torch.cpu.get_capabilities()
+    return bool(features.get("avx512_vnni") or features.get("avx_vnni"))

@@ -14,7 +14,7 @@ from msan.errors import MsanError, validating
 from msan.files import StrPath, staged
 from msan.model.card import FORMAT, Card, Look, Network
 from msan.model.consistent import Consistent
-from msan.model.device import Precision, choose_device
+from msan.model.device import Precision, choose_for_inference
 from msan.model.guided import Guided
 from msan.model.migration import card_from_format_1, weights_from_format_1
 from msan.model.networks import IDENTITY_DIGITS, Model, digest
@@ -62,7 +62,7 @@ def load_model(path: StrPath | None = None, *, look: Look | None = None) -> Mode
 def ready_model(model: StrPath | Model | None, look: Look | None, device: str | None, precision: Precision) -> Model:
     """The model that a verb's options ask for, on its device."""
     own = copy.deepcopy(model) if isinstance(model, Model) else load_model(model, look=look)
-    return own.placed(*choose_device(device, precision))
+    return own.placed(*choose_for_inference(device, precision))
 
 
 def save_model(model: Model, path: Path) -> None:

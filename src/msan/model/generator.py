@@ -22,6 +22,7 @@ SIZES = {
     "large": Size(4, 6, 64),
     "paper": Size(8, 16, 64),
 }
+WORDS = {dtype.itemsize: dtype for dtype in (torch.int32, torch.int64, torch.complex128)}
 
 
 def conv(inputs: int, outputs: int, size: int, bias: bool) -> nn.Conv2d:
@@ -113,4 +114,9 @@ def shuffle(planes: Tensor, scale: int) -> Tensor:
     """Pixel shuffle into a plain float32 image. Stacking copies in long runs, so it is quicker than PyTorch's own."""
     count, _, height, width = planes.shape
     phases = planes.unflatten(1, (-1, scale, scale)).permute(0, 1, 4, 2, 5, 3)
-    return torch.stack(phases.unbind(-1), -1).reshape(count, -1, height * scale, width * scale).float()
+    word = WORDS.get(scale * planes.itemsize)
+    if word and planes.is_cpu and planes.is_inference() and phases.stride(-1) == 1:
+        fine = phases.view(word).contiguous().view(planes.dtype)  # a pixel's whole row at once
+    else:
+        fine = torch.stack(phases.unbind(-1), -1)
+    return fine.reshape(count, -1, height * scale, width * scale).float()

@@ -41,6 +41,7 @@ class Model(nn.Module):
         self.card = card
         self.bands = card.bands  # how many go through in one pass
         self.precision = torch.float32  # of the generator alone
+        self.may_use_int8 = False  # for its features, if it can. It then cannot learn
 
     def forward(
         self,
@@ -71,8 +72,8 @@ class Model(nn.Module):
     def device(self) -> torch.device:
         return self.generator.head.weight.device
 
-    def placed(self, device: torch.device, precision: torch.dtype) -> "Model":
-        self.precision = precision
+    def placed(self, device: torch.device, precision: torch.dtype, may_use_int8: bool = False) -> "Model":
+        self.precision, self.may_use_int8 = precision, may_use_int8
         with using(device):
             return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 

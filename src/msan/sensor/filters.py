@@ -12,9 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# Resampling multiplies by a banded matrix, this many coarse rows at a time. On a CPU that is
-# several times faster than a one-channel convolution, forwards and backwards.
-BLOCK = 16
+# Resampling multiplies by a banded matrix, so many coarse rows or columns at a time. On a CPU that is several times
+# faster than a one-channel convolution, forwards and backwards. Fewer waste less on its zeros, and copy more.
+ROWS, COLUMNS = 8, 16
 
 FILL_RADIUS = 12
 BICUBIC_RADIUS = 2
@@ -44,20 +44,24 @@ def gaussian(distance: Tensor, sigma: Tensor | float) -> Tensor:
 def reduce(fine: Tensor, taps: Tensor, scale: int, taps_across: Tensor | None = None) -> Tensor:
     """Filter along both axes and keep one value for each `scale` x `scale` block."""
     reach = taps.shape[-1] // scale // 2
-    centres = torch.arange(BLOCK, device=fine.device) * scale
-    positions = torch.arange((BLOCK + 2 * reach) * scale, device=fine.device)
-    down = _lookup(taps, positions - centres[:, None])
-    across = down if taps_across is None else _lookup(taps_across, positions - centres[:, None])
-    return _multiply_columns(across, _multiply_rows(down, fine, BLOCK * scale), BLOCK * scale)
+
+    def matrix(taps: Tensor, block: int) -> Tensor:
+        centres = torch.arange(block, device=fine.device) * scale
+        return _lookup(taps, torch.arange((block + 2 * reach) * scale, device=fine.device) - centres[:, None])
+
+    rows = _multiply_rows(matrix(taps, ROWS), fine, ROWS * scale)
+    return _multiply_columns(matrix(taps if taps_across is None else taps_across, COLUMNS), rows, COLUMNS * scale)
 
 
 def enlarge(coarse: Tensor, taps: Tensor, scale: int) -> Tensor:
     """Spread each value over the fine grid: the adjoint of `reduce`."""
     reach = taps.shape[-1] // scale // 2
-    centres = (torch.arange(BLOCK + 2 * reach, device=coarse.device) - 2 * reach) * scale
-    positions = torch.arange(BLOCK * scale, device=coarse.device)
-    matrix = _lookup(taps, positions[:, None] - centres)
-    return _multiply_rows(matrix, _multiply_columns(matrix, coarse, BLOCK), BLOCK)
+
+    def matrix(block: int) -> Tensor:
+        centres = (torch.arange(block + 2 * reach, device=coarse.device) - 2 * reach) * scale
+        return _lookup(taps, torch.arange(block * scale, device=coarse.device)[:, None] - centres)
+
+    return _multiply_rows(matrix(ROWS), _multiply_columns(matrix(COLUMNS), coarse, COLUMNS), ROWS)
 
 
 def cubic_taps(scale: int) -> Tensor:
