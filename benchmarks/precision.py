@@ -1,4 +1,4 @@
-"""What the quicker forms of the network cost, beside float32. On a CPU with VNNI, `auto` is int8."""
+"""What the quicker forms of the network cost, beside float32. On a CPU with VNNI, `auto` is int8 from x3 up."""
 
 from itertools import product
 
@@ -20,7 +20,7 @@ def compared(truth, scale, precision):
 def main():
     scenes = sorted(parser(__doc__, "the scenes").parse_args().folder.glob("*.tif"))
     header("Precision", "Scale", "Share of the added detail that changes", "Mean change of the gain", "Worst")
-    for precision, scale in product(("bfloat16", "auto"), (2, 4)):
+    for precision, scale in product(("bfloat16", "auto"), (3, 4)):
         changes, gains = np.transpose([compared(cropped(read(path), scale), scale, precision) for path in scenes])
         row(precision, f"x{scale}", f"{changes.mean():.1%}", gains.mean(), gains.min(), digits=3)
 

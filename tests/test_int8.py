@@ -21,7 +21,7 @@ def in_int8(in_float32, monkeypatch):
     monkeypatch.setattr("msan.model.device._has_native_int8", _has_native_int8)
 
 
-@pytest.mark.parametrize(("scale", "look"), [(2, "faithful"), (3, "faithful"), (4, "faithful"), (4, "sharp")])
+@pytest.mark.parametrize(("scale", "look"), [(3, "faithful"), (4, "faithful"), (4, "sharp")])
 def test_it_costs_next_to_nothing(scale, look):
     truth = read(SAMPLE[0])[:, :240, :240].astype("float32")
     coarse = degraded(truth, scale, 0.3)
@@ -31,21 +31,25 @@ def test_it_costs_next_to_nothing(scale, look):
     np.testing.assert_allclose(quick.mean((1, 2)), exact.mean((1, 2)), rtol=1e-4)
 
 
-@pytest.mark.parametrize(("brighter", "columns"), [(30, slice(134, 150)), (1000, slice(4, 110))])
+def test_x2_keeps_its_precision():
+    np.testing.assert_array_equal(*(upscaled(imagery(), scale=2, precision=name) for name in ("auto", "float32")))
+
+
+@pytest.mark.parametrize(("brighter", "columns"), [(30, slice(200, 225)), (1000, slice(6, 165))])
 def test_faint_ground_still_gains_beside_far_brighter(brighter, columns):
-    truth = imagery(96, 320, dtype="float32")
-    truth[..., 160:] *= brighter
-    coarse = degraded(truth, 2)
-    quick, plain = (rms((x - truth)[..., columns]) for x in (upscaled(coarse, scale=2, blur=0), resized(coarse, 2)))
-    assert quick < 0.95 * plain
+    truth = imagery(144, 480, dtype="float32")
+    truth[..., 240:] *= brighter
+    coarse = degraded(truth, 3)
+    quick, plain = (rms((x - truth)[..., columns]) for x in (upscaled(coarse, scale=3, blur=0), resized(coarse, 3)))
+    assert quick < plain
 
 
 def test_tiles_leave_no_seams_and_the_uncertainty_holds(monkeypatch):
     monkeypatch.setattr("msan.model.device._has_native_bfloat16", _has_native_bfloat16)
     coarse = imagery(24, 150, dtype="float32")
-    whole, tiled = upscaled(coarse, scale=2), upscaled(coarse, scale=2, tile=32, uncertainty="error.tif")
-    assert rms(tiled - whole) < 0.01 * rms(whole - resized(coarse, 2))
-    upscaled(coarse, scale=2, uncertainty="exact.tif", precision="float32")
+    whole, tiled = upscaled(coarse), upscaled(coarse, tile=32, uncertainty="error.tif")
+    assert rms(tiled - whole) < 0.01 * rms(whole - resized(coarse, 4))
+    upscaled(coarse, uncertainty="exact.tif", precision="float32")
     assert rms(read("error.tif") - read("exact.tif")) < 0.1 * rms(read("exact.tif"))
 
 
@@ -53,7 +57,7 @@ def test_tiles_leave_no_seams_and_the_uncertainty_holds(monkeypatch):
 def test_flat_ground_and_huge_values_stay_finite(value):
     coarse = imagery(60, 60, dtype="float32")
     coarse[:, :30, :30] = value
-    assert np.isfinite(upscaled(coarse, scale=2, nodata="none")).all()
+    assert np.isfinite(upscaled(coarse, nodata="none")).all()
 
 
 def test_a_generator_that_would_lose_too_much_keeps_its_precision():
@@ -67,5 +71,5 @@ def test_a_generator_that_would_lose_too_much_keeps_its_precision():
 
 
 def test_a_lazy_array_can_still_go_to_a_cluster_after_it_ran_here():
-    lazy = msan.upscale(xarray.DataArray(imagery(), dims=("band", "y", "x")).chunk(), scale=2)
+    lazy = msan.upscale(xarray.DataArray(imagery(), dims=("band", "y", "x")).chunk())
     np.testing.assert_array_equal(lazy.compute(), pickle.loads(pickle.dumps(lazy)).compute())

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from msan.model.card import Card
 from msan.model.generator import Generator
-from msan.model.int8 import AMPLITUDE_RADIUS, Int8Features, levelled, probe
+from msan.model.int8 import AMPLITUDE_RADIUS, MIN_SCALE, Int8Features, levelled, probe
 from msan.model.networks import ALL_BANDS, Estimate, Model, blended
 from msan.model.uncertainty import UncertaintyHead
 from msan.sensor import Sensor, contrast_of
@@ -58,7 +58,8 @@ class Consistent(Model):
         equalised = sensor.equalise(coarse)
         inputs = _inputs(coarse, equalised, sensor, unit, strength)
         early, late = self._gains(sensor, coarse.shape[:2])
-        features = self._features(inputs, early, late, margins)
+        int8 = self._int8 if self.may_use_int8 and scale >= MIN_SCALE else None
+        features = self._features(inputs, early, late, margins, int8)
         with self._autocast():
             detail = self.generator.image(features, scale, outputs)
 
@@ -72,9 +73,11 @@ class Consistent(Model):
         noise = margins.trim(sensor.noise[..., None, None].expand_as(coarse))
         return Estimate(fine, self.uncertainty(rest.trim(features), fine, noise, unit, scale, outputs))
 
-    def _features(self, inputs: Tensor, early: Tensor, late: Tensor, margins: Margins) -> Tensor:
+    def _features(
+        self, inputs: Tensor, early: Tensor, late: Tensor, margins: Margins, int8: Int8Features | None
+    ) -> Tensor:
         """With `TAIL_HALO` of the margins."""
-        halo, int8 = self.generator.halo + DETAIL_HALO, self.may_use_int8 and self._int8
+        halo = self.generator.halo + DETAIL_HALO
         if int8:
             inputs, amplitude = levelled(inputs, self.generator, self.bands)
         inputs = margins.trim(inputs, halo).contiguous(memory_format=torch.channels_last)

@@ -19,6 +19,7 @@ from msan.sensor import Sensor, smooth
 AMPLITUDE_RADIUS, AMPLITUDE_SIGMA = 4, 4.0
 ZERO, MOST = 128, 127  # oneDNN takes unsigned bytes
 RANGE = 6.5  # of a byte, in fourth roots of a feature's fourth moment: wider rounds too much, and narrower clips
+MIN_SCALE = 3  # at x2 its errors count twice as much
 MAX_ERROR = 0.15  # of the probe's features
 PROBE_SIDE = 48
 PROBE_SENSORS = [0.3, 0, 0, 0.45], [0.5, 0, 0, 0.5], [0, 0, 0, 0], [0.01, 0.02, 0.2, 0.03]  # the settings of four
