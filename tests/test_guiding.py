@@ -12,7 +12,7 @@ import rioxarray
 from affine import Affine
 from distributed import Client
 from helpers import PLACE, gain, read, refusal, repeated, rms, run, upscale, validity, write
-from scipy.ndimage import gaussian_filter, map_coordinates, maximum_filter, minimum_filter, shift
+from scipy.ndimage import gaussian_filter, map_coordinates, maximum_filter, minimum_filter, rotate, shift
 
 import msan
 from msan.sample import SAMPLE
@@ -164,6 +164,20 @@ def test_small_gaps_and_those_in_one_guide_leave_the_rest_to_guide(gaps):
     assert "falls back" not in decisions("coarse.tif", "--guide", "fine.tif")
 
 
+def test_aliasing_that_was_resampled_to_the_map_is_not_raised_into_speckle():
+    truth, guides = ground()
+    along_track = recorded(rotate(truth, 9, (1, 2), reshape=False, mode="reflect"), 2, blur=0.15)
+    coarse = rotate(along_track, -9, (1, 2), reshape=False, mode="reflect")
+    result = msan.upscale(coarse, guide=guides, scale=2)
+    assert gain(result[:, 24:-24, 24:-24], coarse[:, 12:-12, 12:-12], truth[:, 24:-24, 24:-24]) > 5
+
+
+def test_native_b8a_takes_the_detail_of_b08():
+    result = msan.upscale(read(SAMPLE[1])[3].astype("float32"), guide=_ten_metres(), scale=2)
+    ours, theirs = ((band - gaussian_filter(band, 2)).ravel() for band in (result, _ten_metres()[3]))
+    assert np.corrcoef(ours, theirs)[0, 1] > 0.98
+
+
 def test_a_guides_texture_stays_out_of_flat_water():
     truth, guides = ground()
     truth[:, :, :60] = truth.min()
@@ -213,6 +227,16 @@ def test_a_bad_pixel_in_a_guide_does_not_ring(value):
         read(upscale("coarse.tif", scale=2, guide=write(guide, guides), calibration="c.json", nodata="none")) - clean
     )
     assert np.abs(moved).max() < 2 * rms(np.diff(clean))
+
+
+@pytest.mark.parametrize("value", [0, 65535])
+def test_a_bad_pixel_in_a_guided_band_keeps_to_itself(value):
+    truth, guides = ground()
+    clean = msan.upscale(coarse := recorded(truth, 2), guide=guides, scale=2)
+    step, coarse[0, 30, 30] = rms(np.diff(coarse)), value
+    moved = msan.upscale(coarse, guide=guides, scale=2, nodata="none") - clean
+    moved[0, 60:62, 60:62] = 0
+    assert np.abs(moved[0, 50:72, 50:72]).max() < 0.5 * step
 
 
 def test_a_band_that_is_softer_than_the_others_is_measured_so():

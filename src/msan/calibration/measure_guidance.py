@@ -5,14 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from msan.calibration.band import BandCalibration, Calibration, Optics, sensor_to_undo
 from msan.calibration.findings import NOTICEABLE_SHARPENING
 from msan.calibration.guidance import Guidance
-from msan.calibration.standardising import standardised
+from msan.calibration.standardising import Standardised, standardised
 from msan.raster import Guides, Layer, Pixels
 from msan.sensor import AVERAGING, Sensor
 from msan.sensor.coverage import coverage
+from msan.sensor.limits import without_spikes
 from msan.sensor.registration import register
 
 WINDOW, MIN_WINDOW = 48, 16
@@ -44,8 +46,8 @@ def measure_guidance(coarse: Layer, fine: Guides, calibration: Calibration) -> d
         used = (shares >= EMPTY_GUIDE * shares.max()) & ((theirs.contrast > 0) | ~theirs.contrast.any())
         valid, guides_valid = torch.from_numpy(sample.bands.valid), torch.from_numpy(sample.guides.valid[:, used])
         registrations = register(
-            ours.values,
-            theirs.values[:, used],
+            _calmed(ours, sample.bands),
+            _calmed(theirs, sample.guides)[:, used],
             valid & (coverage(guides_valid, torch.ones(used.sum()), fine.ratio) == 1),
             _unusual_sensor(calibration[positions[0]], fine.ratio),
         )
@@ -68,6 +70,11 @@ def measure_guidance(coarse: Layer, fine: Guides, calibration: Calibration) -> d
                 components=weights[1:].tolist(),
             )
     return found
+
+
+def _calmed(planes: Standardised, source: Pixels) -> Tensor:
+    """In a small scene, one hot pixel would outweigh all the detail that there is to fit."""
+    return without_spikes(planes.values, torch.ones(()), torch.from_numpy((source.values == 0) & source.valid))[0]
 
 
 def _unusual_sensor(band: BandCalibration, ratio: int) -> Sensor | None:

@@ -22,6 +22,8 @@ OUTPUTS = [INNER_SCALE**2, INNER_SCALE**2, 1, 1, 1, 1, 1]
 SMALL = 0.3  # the size of a correction, as a share of what it corrects
 TRANSFER_AT = torch.tensor([0.25, 0.5, 0.75])  # cycles per coarse pixel
 FOCUS_RADIUS = 3  # fine pixels
+# Nearly all products with this ratio are commercial, and their processors sharpen them, so the network does too.
+SHARPENED_RATIO = 4
 
 
 class Guided(Model):
@@ -100,7 +102,8 @@ class Guided(Model):
         share, certainty = fit.flatten(1).split(1, 1)
         optics = torch.cat([sensor.transfer(TRANSFER_AT)[:, 0], sensor.blur, sensor.aliasing], 1).expand(len(share), -1)
         optics = 6 * (optics - optics.new_tensor([0.8, 0.35, 0.05, 0.33, 0.45]))
-        ratio = torch.full_like(share, math.log2(min(sensor.scale, 4) / INNER_SCALE))
+        trained = sensor.scale if sensor.scale <= SHARPENED_RATIO else SHARPENED_RATIO - 1
+        ratio = torch.full_like(share, math.log2(trained / INNER_SCALE))
         unexplained = 1 + (1.01 - share).log() / 2
         return self.conditions(torch.cat([optics, ratio, unexplained, share < WELL_EXPLAINED, 1 - certainty], 1))
 

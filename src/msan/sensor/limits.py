@@ -68,7 +68,8 @@ def held(fine: Tensor, lower: Tensor, upper: Tensor, scale: int) -> Tensor:
 def spilled(fine: Tensor, lower: Tensor, upper: Tensor, scale: int) -> Tensor:
     """As `held`, but what is cut from a peak goes to the ground around it, so that brightness is kept."""
     within = held(fine.clone(), lower, upper, scale)
-    excess = smooth(block_means(fine - within, scale), 2 * SPILL_RADIUS + 1, SPILL_RADIUS)
+    cut = block_means(fine - within, scale).where(lower < upper, 0)  # a spike that is put back is no cut
+    excess = smooth(cut, 2 * SPILL_RADIUS + 1, SPILL_RADIUS)
     by_rows(within, scale).add_(spread(excess, scale))
     return held(within, lower, upper, scale)
 

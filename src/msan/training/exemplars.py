@@ -11,6 +11,7 @@ from torch import Tensor
 
 from msan.sensor import AVERAGING, POINT_SAMPLING, Sensor, bicubic, contrast_of
 from msan.training.augmentation import other_ground
+from msan.training.rectification import rectified
 
 MIN_CONTRAST = 0.004  # keeps flat patches from ruling a loss that is relative to contrast
 MIN_ERROR = 0.2  # of the contrast: the same for smooth patches, which bicubic gets nearly right
@@ -48,11 +49,11 @@ class Pair(NamedTuple):
     unit: Tensor  # by which errors are weighed
 
 
-def observed(fine: Tensor, valid: Tensor, sensor: Sensor, rng: np.random.Generator) -> Pair:
-    """`fine` through a known sensor."""
+def observed(fine: Tensor, valid: Tensor, sensor: Sensor, rng: np.random.Generator, track: float = 0) -> Pair:
+    """`fine` through a known sensor, whose grid is turned by `track` degrees."""
     rows, columns = (side // sensor.scale * sensor.scale for side in fine.shape[2:])
     fine, valid = fine[..., :rows, :columns], valid[..., :rows, :columns]
-    clean = sensor.reduce(fine)
+    clean = rectified(fine, sensor, track)
     contrast = contrast_of(clean).clamp(min=MIN_CONTRAST)
     noise = _tensor(rng.standard_normal(clean.shape), fine) * (sensor.noise * contrast)[..., None, None]
     return Pair(fine, valid, clean + noise, sensor, contrast, contrast[..., None, None])

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from msan.calibration import TileCalibration
 from msan.model import Model
+from msan.model.guided import SHARPENED_RATIO
 from msan.sensor import AVERAGING, Sensor, bicubic, contrast_of, smooth
 from msan.sensor.injection import WELL_EXPLAINED, Injections, LocalRegression, inject
 from msan.sensor.registration import MAX_SHIFT, register, shared_components
@@ -22,8 +23,9 @@ from msan.training.guide_faults import with_faults
 from msan.training.guided_imagery import GuidedImagery
 from msan.training.imagery import Chunk
 from msan.training.recipe import Recipe
+from msan.training.rectification import rectified
 
-POOL, STEPS_PER_CELL = 128, 8
+POOL, STEPS_PER_CELL = 128, 2  # each cell has one sensor, and a network that meets few learns them by heart
 COARSE_SIDE = 32  # of a patch, at most
 BORDER = 2  # coarse pixels of a patch that are not scored
 DARKEST = 0.002  # the quantile that counts as black
@@ -36,8 +38,9 @@ FAMILIES = {
     "averaged overview": Family(0.04, aliasing=(AVERAGING, AVERAGING)),
     "sharpened": Family(0.04, blur=(0.2, 0.5), aliasing=(0, AVERAGING), sharpening=(0.2, 1.5)),
 }
-# Nearly all products with a ratio of 4 are commercial, and their processors sharpen them.
-SHARPENED_RATIO, SHARPENED, SHARPENING = 4, 0.75, (0.1, 0.9)
+ALONG_TRACK = {"before resampling softens it": Family(1, blur=(0.1, 0.35), aliasing=(AVERAGING, AVERAGING))}
+RECTIFIED, TRACK = 0.35, (3, 13)  # the share of cells that are recorded so, and their degrees from north
+SHARPENING = 0.1, 0.9  # at the sharpened ratio
 NATIVE_BLUR = 0.22, 0.42  # of real imagery on its own grid, with an averaging detector
 SMOOTHING_VARIANCE = 0.55  # of a 3 x 3 Gaussian with a sigma of 1
 PANCHROMATIC = 0.45  # the share of cells without finer bands whose guide is a mixture of their bands
@@ -79,19 +82,22 @@ class GuidedExemplars:
             chunk = _with_panchromatic(chunk, rng)
         chunk = _turned(_cropped(chunk, scale, rng), rng)
         fine, valid = chunk.pixels[None], chunk.valid[None]
-        sensor = random_sensors(fine[:, :1], scale, rng, FAMILIES) if is_varied else _measured_sensor(chunk, scale)
+        track = rng.uniform(*TRACK) if is_varied and rng.random() < RECTIFIED else 0
+        families = ALONG_TRACK if track else FAMILIES
+        sensor = random_sensors(fine[:, :1], scale, rng, families) if is_varied else _measured_sensor(chunk, scale)
         if chunk.guides is not None:
-            guides = replace(sensor, scale=chunk.guides.shape[-1] // fine.shape[-1]).reduce(chunk.guides[None])[0]
+            to_bands_grid = replace(sensor, scale=chunk.guides.shape[-1] // fine.shape[-1])
+            guides = rectified(chunk.guides[None], to_bands_grid, track)[0]
             guides = _mixed(guides, rng) if is_varied and rng.random() < WIDE_BAND else guides
         else:
             fine, guides = _guiding_one_another(chunk.pixels, sensor, rng)
             valid = valid.all(1, keepdim=True).expand_as(fine)
-        if is_varied and scale == SHARPENED_RATIO and rng.random() < SHARPENED:
+        if is_varied and scale == SHARPENED_RATIO:
             fine = Sensor.uniform(1, sharpening=rng.uniform(*SHARPENING)).reduce(fine)
         guides = _from_black(with_faults(guides, rng) if is_varied else guides)[None]
 
         noise = np.exp(rng.uniform(np.log(0.002), np.log(0.05))) if is_varied else 0
-        pair = observed(_from_black(fine[0])[None], valid, replace(sensor, noise=sensor.noise + noise), rng)
+        pair = observed(_from_black(fine[0])[None], valid, replace(sensor, noise=sensor.noise + noise), rng, track)
         fine, coarse = pair.fine / pair.unit, pair.coarse / pair.unit
         guides = guides / contrast_of(guides).clamp(min=MIN_CONTRAST)[..., None, None]
         registrations = [
