@@ -60,10 +60,11 @@ def _caution(strength: float, reason: str) -> str:
 
 def _guiding(calibration: Calibration) -> list[tuple[str, list[int]]]:
     """A line for the bands that share guides and a fate."""
-    groups: dict[tuple[int, bool, bool], dict[int, Guidance]] = defaultdict(dict)
+    groups: dict[tuple[int, ...], dict[int, Guidance]] = defaultdict(dict)
     for position, band in sorted(calibration.items()):
         if guidance := band.guidance:
-            groups[guidance.ratio, guidance.is_too_far, band.is_guided][position] = guidance
+            falls_back = band.is_guided and guidance.coverage < NEARLY_ALL
+            groups[guidance.ratio, guidance.is_too_far, band.is_guided, falls_back][position] = guidance
     return [(_guidance(list(group.values())), list(group)) for group in groups.values()]
 
 
