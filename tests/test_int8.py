@@ -60,6 +60,13 @@ def test_flat_ground_and_huge_values_stay_finite(value):
     assert np.isfinite(upscaled(coarse, nodata="none")).all()
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (1, 40), (40, 1), (2, 3)])
+def test_the_smallest_rasters(shape):
+    coarse = imagery(*shape, dtype="float32")
+    quick, exact = (upscaled(coarse, blur=0.3, precision=name) for name in ("auto", "float32"))
+    np.testing.assert_allclose(quick, exact, rtol=0.02)
+
+
 def test_a_generator_that_would_lose_too_much_keeps_its_precision():
     torch.manual_seed(0)
     model = build(Card(**msan.load_model().card.model_dump() | {"size": (8, 16, 16)}))

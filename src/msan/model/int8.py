@@ -22,7 +22,8 @@ RANGE = 6.5  # of a byte, in fourth roots of a feature's fourth moment: wider ro
 MIN_SCALE = 3  # at x2 its errors count twice as much
 MAX_ERROR = 0.15  # of the probe's features
 PROBE_SIDE = 48
-PROBE_SENSORS = [0.3, 0, 0, 0.45], [0.5, 0, 0, 0.5], [0, 0, 0, 0], [0.01, 0.02, 0.2, 0.03]  # the settings of four
+# Each one's blur, aliasing, sharpening and noise.
+PROBE_SENSORS = (0.3, 0.5, 0, 0.01), (0, 0, 0, 0.02), (0, 0, 0, 0.2), (0.45, 0.5, 0, 0.03)
 
 
 class Quantised(NamedTuple):
@@ -85,8 +86,8 @@ def levelled(inputs: Tensor, generator: Generator, bands: int) -> tuple[Tensor, 
 
 def probe(bands: int) -> tuple[Tensor, Sensor]:
     """Images to set the steps by, with their sensors. As in real ones, detail is sparse and the bands share it."""
-    settings = torch.tensor(PROBE_SENSORS)[..., None].expand(-1, -1, bands)
-    shape, seeded = (settings.shape[1], 1 + bands, PROBE_SIDE, PROBE_SIDE), torch.Generator().manual_seed(0)
+    settings = torch.tensor(PROBE_SENSORS).T[..., None].expand(-1, -1, bands)
+    shape, seeded = (len(PROBE_SENSORS), 1 + bands, PROBE_SIDE, PROBE_SIDE), torch.Generator().manual_seed(0)
     specks = smooth(torch.randn(shape, generator=seeded) ** 3, 5, 0.8)
     return specks[:, :1] + 0.4 * specks[:, 1:], Sensor(3, *settings)
 
