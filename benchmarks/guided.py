@@ -2,6 +2,7 @@
 
 sentinel2   Wald's protocol: the 10 m and 20 m bands are reduced, and the 20 m bands restored
 pan         the same for bands and a panchromatic guide
+forgone     what `pan` would gain without the limit on each pixel, and with its result sharpened
 true        nothing is reduced: B06, B07 and B8A are guided by B02, B03 and B04, and scored against B08
 faults      `sentinel2` with guides that are spoilt, beside the unguided result
 artefacts   spikes, rims and the effect of one bad pixel, in native stacks
@@ -10,6 +11,7 @@ artefacts   spikes, rims and the effect of one bad pixel, in native stacks
 import tempfile
 from itertools import product
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import rasterio
@@ -17,7 +19,7 @@ from affine import Affine
 from artefacts import SQUARE, beyond, dark_share
 from common import bicubic, blurred, cropped, header, inner, parser, read, row, signed, stored, write
 from methods import onnx_session
-from scipy.ndimage import gaussian_filter, shift
+from scipy.ndimage import convolve1d, gaussian_filter, shift
 from true_pairs import INFRARED, RED_EDGE, misfit, named, registered
 
 import msan
@@ -25,6 +27,7 @@ import msan
 BORDER = 6
 SENTINEL2_SIGMAS = {"DSen2's kernel": 0.5, "the sensor's": 0.85}  # fine pixels
 PAN_SIGMA = 0.425  # coarse pixels
+SHARPENING = -0.25, 1.5, -0.25  # doubles the finest detail
 VISIBLE = ["B02", "B03", "B04"]
 
 
@@ -127,10 +130,14 @@ def sentinel2(args):
         row("mean", *signed(*table(title, [*["DSen2"] * bool(args.dsen2), "unguided", "guided"], rows(sigma))))
 
 
+def reduced_pan_pairs(args):
+    for name, ratio, truth, guide in pan_pairs([args.folder, *args.more]):
+        yield name, truth, *(reduced(x, PAN_SIGMA * ratio, ratio) for x in (truth, guide))
+
+
 def pan(args):
     def rows():
-        for name, ratio, truth, guide in pan_pairs([args.folder, *args.more]):
-            coarse, fine = (reduced(x, PAN_SIGMA * ratio, ratio) for x in (truth, guide))
+        for name, truth, coarse, fine in reduced_pan_pairs(args):
             results = [
                 fitted(by_gdal(coarse, fine), truth),
                 *(by_msan(coarse, fine, args.model, how) for how in ("none", "guide")),
@@ -138,6 +145,18 @@ def pan(args):
             yield name, [gain(result, coarse, truth) for result in results]
 
     table("Pair", ["GDAL", "unguided", "guided"], rows())
+
+
+def forgone(args):
+    def rows():
+        for name, truth, coarse, fine in reduced_pan_pairs(args):
+            result = by_msan(coarse, fine, args.model, "guide")
+            with patch("msan.sensor.limits.spilled", lambda fine, *bounds: fine):
+                unlimited = by_msan(coarse, fine, args.model, "guide")
+            sharpened = convolve1d(convolve1d(result * 1.0, SHARPENING, 1), SHARPENING, 2)
+            yield name, [gain(x, coarse, truth) - gain(result, coarse, truth) for x in (unlimited, sharpened)]
+
+    table("Pair", ["without the limit", "sharpened"], rows())
 
 
 def true(args):
@@ -219,7 +238,7 @@ def bad_pixels(coarse, guides, model):
 
 
 def main():
-    protocols = {protocol.__name__: protocol for protocol in (sentinel2, pan, true, faults, artefacts)}
+    protocols = {protocol.__name__: protocol for protocol in (sentinel2, pan, forgone, true, faults, artefacts)}
     arguments = parser(__doc__, "a folder for each place: 10m.tif and 20m.tif, or for `pan` coarse.tif and fine.tif")
     arguments.add_argument("more", nargs="*", type=Path, help="other such, for `pan` and `artefacts`")
     arguments.add_argument("--protocol", choices=protocols, action="append", required=True)
